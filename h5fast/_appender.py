@@ -1,0 +1,175 @@
+"""`Appender` and `TableAppender`: buffered appends to datasets of an open file."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import h5py
+from h5py._objects import phil
+
+from h5fast._buffer import Buffer
+from h5fast._handles import Handles
+from h5fast._intake import Intake, append_method
+from h5fast._layout import cannot_grow, describe
+from h5fast._options import Options
+from h5fast._pipeline import Lease, Pipeline
+from h5fast._sink import Sink
+
+_Self = TypeVar("_Self", bound="_Appending")
+
+
+class Stats(NamedTuple):
+    """An appender's counters at one instant."""
+
+    accepted: int
+    flushed: int
+    refused: int
+    buffered_bytes: int
+    peak_buffered_bytes: int
+
+
+class _Appending(Intake):
+    __slots__ = ("__weakref__", "_lease", "_shares_pipeline")
+
+    def _open(self, datasets: Sequence[Any], names: tuple[str, ...] | None, strict: bool, options: Options) -> None:
+        with phil:
+            layouts = [describe(dataset) for dataset in datasets]
+            for dataset, layout in zip(datasets, layouts, strict=True):
+                if len(dataset) >= layout.max_rows:
+                    raise cannot_grow(layout.where, layout.dims, len(dataset))
+            if len({dataset.id for dataset in datasets}) < len(datasets):
+                raise ValueError(f"expected a dataset of its own for each of the columns {names}")
+            handles = Handles(datasets, layouts)
+            try:
+                sink = Sink()
+                sink.bind(handles.slabs)
+                pipeline = Pipeline(f"the appender of {layouts[0].where}", handles, options)
+                buffer = pipeline.add(layouts, [bool(strict)] * len(layouts), sink)
+            except BaseException:
+                handles.release()
+                raise
+        self._attach(pipeline.start(), buffer, names)
+
+    def _attach(self, lease: Lease, buffer: Buffer, names: tuple[str, ...] | None, shared: bool = False) -> None:
+        Intake.__init__(self, buffer, names)
+        self._lease, self._shares_pipeline = lease, shared
+
+    def flush(self) -> None:
+        """Return once every accepted row is in the file."""
+        if self.closed:
+            raise ValueError(f"{self._lease.pipeline.what} is closed")
+        self._lease.pipeline.flush([self._buffer])
+
+    def close(self, discard: bool = False) -> None:
+        """Flush and release. If rows cannot be written, raise and stay open; `discard` drops them."""
+        self._lease.pipeline.close(discard, self._buffer if self._shares_pipeline else None)
+
+    @property
+    def closed(self) -> bool:
+        return self._buffer.closed
+
+    @property
+    def stats(self) -> Stats:
+        """Rows accepted, written and refused for lack of room, and the bytes of rows that wait."""
+        return Stats(*self._buffer.stats())
+
+    def __len__(self) -> int:
+        return self._buffer.length()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("an appender cannot be pickled or copied; make one in the process that writes")
+
+    def __repr__(self) -> str:
+        state = "closed" if self.closed else "open"
+        return f"<h5fast.{type(self).__name__}, {state}, {self._buffer.accepted} rows accepted>"
+
+
+class Appender(_Appending):
+    """Appends rows to one dataset through a buffer.
+
+    `strict` refuses values that would change. `buffer_bytes` bounds the buffer. `threads` workers
+    compress and write (0: the caller does; None: one per core). A call waits `timeout` seconds for
+    room, then raises `BufferFullError`. Rows reach the file within `flush_interval` seconds.
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        dataset: h5py.Dataset,
+        *,
+        strict: bool = True,
+        buffer_bytes: int | None = None,
+        threads: int | None = 0,
+        timeout: float | None = None,
+        flush_interval: float | None = None,
+    ) -> None:
+        self._open([dataset], None, strict, Options.checked(buffer_bytes, threads, timeout, flush_interval))
+
+    if TYPE_CHECKING:
+
+        def append(self, row: Any) -> None: ...
+
+    def extend(self, rows: Any) -> None:
+        """Add an array or sequence of rows, all or none. An iterator is a loop of `append`."""
+        self._extend((rows,), {})
+
+
+class TableAppender(_Appending):
+    """Appends rows to equally long datasets in lock step. The options are those of `Appender`."""
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        columns: Mapping[str, h5py.Dataset],
+        *,
+        strict: bool = True,
+        buffer_bytes: int | None = None,
+        threads: int | None = 0,
+        timeout: float | None = None,
+        flush_interval: float | None = None,
+    ) -> None:
+        options = Options.checked(buffer_bytes, threads, timeout, flush_interval)
+        names = column_names(columns)
+        self._open([columns[name] for name in names], names, strict, options)
+
+    if TYPE_CHECKING:
+
+        def append(self, /, *values: Any, **columns: Any) -> None: ...
+
+    def extend(self, /, *values: Any, **columns: Any) -> None:
+        """Add as many rows to every column, all or none. Iterators are a loop of `append`."""
+        self._extend(values, columns)
+
+
+if not TYPE_CHECKING:
+    Appender.append = append_method(Appender, table=False)
+    TableAppender.append = append_method(TableAppender, table=True)
+
+
+def column_names(columns: Any) -> tuple[str, ...]:
+    """The keys of a mapping of one or more columns."""
+    if not isinstance(columns, Mapping):
+        raise TypeError(f"expected a mapping from names to columns, got {type(columns).__name__}")
+    names = tuple(columns)
+    if not names:
+        raise ValueError("expected at least one column")
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"expected strings as names, got {list(names)}")
+    return names
+
+
+def stream_appender(lease: Lease, buffer: Buffer, names: tuple[str, ...] | None) -> Appender | TableAppender:
+    """An appender on one of a pipeline's buffers. Closing it leaves the others open."""
+    appender = Appender.__new__(Appender) if names is None else TableAppender.__new__(TableAppender)
+    appender._attach(lease, buffer, names, shared=True)
+    return appender

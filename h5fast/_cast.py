@@ -1,0 +1,308 @@
+"""The checked cast: any Python value into an array that follows a rule, or an error that says why not.
+
+`where` names the dataset, and the field, in messages. With ``strict=False`` values are converted
+as h5py would convert them; shapes are checked either way.
+"""
+
+import math
+import numbers
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5t
+from numpy.typing import NDArray
+
+from h5fast._rules import Rule
+
+Shape = tuple[int, ...]
+
+
+def cast(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
+    """`value` as a C-contiguous array of `shape` and of the rule's dtype. It may share memory."""
+    if isinstance(value, np.ma.MaskedArray):
+        if np.ma.flatten_mask(np.ma.getmaskarray(value)).any() if value.dtype.names else np.ma.is_masked(value):
+            if strict:
+                raise ValueError(f"{where}: expected plain values, got masked ones; fill them with .filled()")
+        value = value.data
+    return np.ascontiguousarray(_CASTS[rule.kind](value, rule, shape, strict, where)).reshape(shape)
+
+
+def field_names(value: Any) -> list[Any] | None:
+    """The names in a mapping, a DataFrame or a structured array; None for anything else."""
+    if names := getattr(getattr(value, "dtype", None), "names", None):
+        return list(names)
+    return list(value.keys()) if hasattr(value, "keys") else None
+
+
+def squeezed(shape: Shape) -> Shape:
+    """`shape` without its axes of length 1."""
+    return tuple(n for n in shape if n != 1)
+
+
+def _wrong_kind(where: str, expected: str, value: Any) -> TypeError:
+    return TypeError(f"{where}: expected {expected}, got {type(value).__name__} {reprlib.repr(value)}")
+
+
+def _shaped(array: NDArray[Any], shape: Shape, where: str) -> NDArray[Any]:
+    if array.shape != shape and squeezed(array.shape) != squeezed(shape):
+        raise ValueError(f"{where}: expected shape {shape}, got shape {array.shape}")
+    return array.reshape(shape)
+
+
+def _is_sequence(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
+
+
+def _elements(value: Any, shape: Shape, where: str) -> list[Any]:
+    """The elements of nested sequences, in C order, where an element may itself be a sequence."""
+    if not (axes := squeezed(shape)):
+        return [value]
+    while _is_sequence(value) and len(value) == 1 and _is_sequence(value[0]):
+        value = value[0]
+    items = list(value) if _is_sequence(value) else [value]
+    if len(items) != axes[0]:
+        raise ValueError(f"{where}: expected shape {shape}, got a sequence of length {len(items)}")
+    return [element for item in items for element in _elements(item, axes[1:], where)]
+
+
+def _boxed(elements: list[Any], rule: Rule) -> NDArray[Any]:
+    array = np.empty(len(elements), rule.dtype)
+    for i, element in enumerate(elements):
+        array[i] = element
+    return array
+
+
+def _convert_as_h5py(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """HDF5's own conversion, which clamps where numpy's wraps."""
+    space = np.zeros(array.size * max(array.itemsize, dtype.itemsize), "u1")
+    space[: array.nbytes] = np.ascontiguousarray(array).reshape(-1).view("u1")
+    h5t.convert(h5t.py_create(array.dtype), h5t.py_create(dtype), array.size, space, np.zeros_like(space))
+    return space[: array.size * dtype.itemsize].view(dtype)
+
+
+def _number(value: Any, rule: Rule, where: str) -> Any:
+    """One element of an object array as a Python number, exactly so if the column holds integers."""
+    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+        value = value.item()
+    if hasattr(value, "__index__"):
+        return value.__index__()
+    if isinstance(value, complex) and (rule.kind == "complex" or value.imag == 0):
+        return value if rule.kind == "complex" else value.real
+    if _is_sequence(value):
+        raise ValueError(f"{where}: expected a regular array, got sequences of different lengths")
+    if isinstance(value, complex | str | bytes) or not hasattr(value, "__float__"):
+        raise _wrong_kind(where, "a number", value)
+    return value if isinstance(value, numbers.Number) else float(value)
+
+
+def _from_objects(array: NDArray[Any], rule: Rule, where: str) -> NDArray[Any]:
+    values = [_number(value, rule, where) for value in array.flat]
+    whole = rule.kind in ("int", "bool")
+    for value in values:
+        if isinstance(value, complex) or (not whole and (value != value or abs(value) == math.inf)):
+            continue
+        if value != value or not int(rule.low) <= value <= int(rule.high) or (whole and value != int(value)):
+            raise _out_of_range(rule, value, where)
+    wide = rule.dtype if whole else np.promote_types(rule.dtype, "f8")
+    return np.array([int(value) for value in values] if whole else values, wide)
+
+
+def _out_of_range(rule: Rule, value: Any, where: str) -> ValueError:
+    what = "whole numbers" if rule.kind in ("int", "bool") else "finite numbers" if rule.finite else "numbers"
+    got = f"an integer of {value.bit_length()} bits" if isinstance(value, int) and abs(value) > 10**40 else value
+    return ValueError(f"{where}: expected {what} from {rule.low} to {rule.high} ({rule.dtype.name}), got {got}")
+
+
+def _check_whole(array: NDArray[Any], rule: Rule, where: str) -> None:
+    if array.dtype.kind == "f":
+        broken = ~np.isfinite(array) | (array != np.trunc(array))
+        if broken.any():
+            raise _out_of_range(rule, array[broken][0], where)
+    for extreme in (array.min(), array.max()):
+        if not rule.low <= int(extreme) <= rule.high:
+            raise _out_of_range(rule, extreme, where)
+
+
+def _check_rounded(array: NDArray[Any], result: NDArray[Any], rule: Rule, where: str) -> None:
+    fits = (np.abs(result) <= rule.high) if rule.narrowed else np.isfinite(result)
+    if not fits.all():
+        broken = ~fits if rule.finite else ~fits & np.isfinite(array)
+        if broken.any():
+            raise _out_of_range(rule, array[broken][0], where)
+
+
+def _numbers(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
+    if _is_sequence(value) and not isinstance(value, np.ndarray | memoryview):
+        # numpy's guess at a type would round a large integer that has a float beside it.
+        try:
+            array = np.asarray(value)
+            if array.dtype.kind in "fc" and rule.kind == "int" and (np.abs(array) >= 2**53).any():
+                array = np.asarray(value, object)
+        except ValueError as error:
+            raise ValueError(f"{where}: expected shape {shape}, got an irregular sequence") from error
+    else:
+        array = np.asarray(value)
+    array = _shaped(array, shape, where).reshape(-1)
+    if not array.size or (np.can_cast(array.dtype, rule.dtype) and not rule.narrowed):
+        return array.astype(rule.dtype, copy=False)
+    if not strict:
+        if isinstance(value, np.ndarray) and array.dtype.kind in "iuf" and rule.kind in ("int", "float"):
+            return _convert_as_h5py(array, rule.dtype)
+        return np.asarray(value, rule.dtype)
+    if array.dtype.kind == "O":
+        array = _from_objects(array, rule, where)
+    if array.dtype.kind not in "biufc":
+        raise _wrong_kind(where, "numbers", value)
+    if array.dtype.kind == "c" and rule.kind != "complex":
+        if array.imag.any():
+            raise ValueError(f"{where}: expected real numbers, got {array[array.imag != 0][0]}")
+        array = array.real
+    if rule.kind in ("int", "bool"):
+        _check_whole(array, rule, where)
+        return array.astype(rule.dtype, copy=False)
+    with np.errstate(over="ignore", invalid="ignore"):
+        result = array.astype(rule.dtype, copy=False)
+        _check_rounded(array, result, rule, where)
+    return result
+
+
+def _encoded(value: Any, rule: Rule, where: str) -> bytes:
+    if isinstance(value, bytes | bytearray):
+        return bytes(value)
+    if not isinstance(value, str):
+        raise _wrong_kind(where, "a string", value)
+    try:
+        return value.encode(rule.encoding)
+    except UnicodeEncodeError:
+        hint = "; h5py.string_dtype('utf-8', ...) holds any text" if rule.encoding == "ascii" else ""
+        raise ValueError(f"{where}: expected {rule.encoding} text, got {reprlib.repr(value)}{hint}") from None
+
+
+def _strings(value: Any, rule: Rule, shape: Shape, where: str) -> list[bytes]:
+    if isinstance(value, bytearray | memoryview):
+        value = bytes(value)
+    return [_encoded(item, rule, where) for item in _shaped(np.asarray(value, object), shape, where).flat]
+
+
+def _refuse_null(string: bytes, where: str) -> None:
+    if b"\0" in string:
+        raise ValueError(f"{where}: expected no null byte in a terminated string, got {reprlib.repr(string)}")
+
+
+def _text(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
+    size = rule.dtype.itemsize
+    ready = isinstance(value, np.ndarray) and value.dtype.kind == "S" and value.itemsize <= size
+    if ready and not rule.narrowed:
+        return _shaped(value, shape, where).astype(rule.dtype, copy=False)
+    strings = [string.rstrip(b"\0") for string in _strings(value, rule, shape, where)]
+    for string in strings if strict else ():
+        if len(string) > size:
+            raise ValueError(f"{where}: expected at most {size} bytes, got {len(string)}: {reprlib.repr(string)}")
+        if rule.narrowed:
+            _refuse_null(string, where)
+        if rule.pad == h5t.STR_SPACEPAD and string.endswith(b" "):
+            raise ValueError(f"{where}: expected no trailing space in a space-padded string, got {string!r}")
+    return np.array(strings, rule.dtype)
+
+
+def _vtext(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
+    strings = _strings(value, rule, shape, where)
+    for string in strings:
+        _refuse_null(string, where)
+    return _boxed(strings, rule)
+
+
+def _ragged(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
+    assert rule.item is not None
+    arrays = []
+    for element in _elements(value, shape, where):
+        if isinstance(element, np.ndarray) and element.dtype.kind == "O" and element.size == 1:
+            element = element.item()
+        if isinstance(element, bytes | bytearray) and rule.item.dtype == "u1":
+            element = np.frombuffer(element, "u1")
+        if not _is_sequence(element):
+            element = np.atleast_1d(element)
+        while len(element) == 1 and rule.item.kind != "record" and _is_sequence(element[0]):
+            element = element[0]
+        # A copy, as the buffer holds these by reference and the caller may reuse its own.
+        arrays.append(cast(element, rule.item, (len(element), *rule.item.shape), strict, where).copy())
+    return _boxed(arrays, rule)
+
+
+def _record(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
+    if isinstance(value, np.ndarray | np.void) and value.dtype.names:
+        value = _shaped(np.asarray(value), shape, where)
+        if value.dtype == rule.dtype and not rule.narrowed and not rule.dtype.hasobject:
+            return value
+    names = field_names(value)
+    if names is None and squeezed(shape):
+        return np.array([cast(item, rule, (), strict, where) for item in _elements(value, shape, where)], rule.dtype)
+    if names is None:
+        return _record(_by_name(value, rule, where), rule, shape, strict, where)
+    if strict and (len(names) != len(rule.fields) or set(names) != set(rule.fields)):
+        raise ValueError(f"{where}: expected the fields {list(rule.fields)}, got {names}")
+    records = np.zeros(shape, rule.dtype)
+    for name, member in rule.fields.items():
+        if name in names:
+            records[name] = cast(value[name], member, shape + member.shape, strict, f"{where}, field {name!r}")
+    return records
+
+
+def _by_name(value: Any, rule: Rule, where: str) -> Any:
+    """One record, given by position, in a form that has names."""
+    if set(getattr(value, "_fields", ())) == set(rule.fields):
+        return value._asdict()
+    if not _is_sequence(value):
+        raise _wrong_kind(where, f"a record of {list(rule.fields)}", value)
+    if len(value) == 1 and (len(rule.fields) > 1 or isinstance(value, list)):
+        if field_names(value[0]) is not None:
+            return value[0]
+        if isinstance(value[0], tuple) or (len(rule.fields) > 1 and _is_sequence(value[0])):
+            return _by_name(value[0], rule, where)
+    items = list(value)
+    if len(items) != len(rule.fields):
+        raise ValueError(f"{where}: expected the {len(rule.fields)} fields {list(rule.fields)}, got {len(items)} values")
+    return dict(zip(rule.fields, items, strict=True))
+
+
+def _opaque(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
+    """Bytes of a fixed length, and the times that `h5py.opaque_dtype` stores."""
+    array = _shaped(np.asarray(value), shape, where)
+    if array.dtype.kind == "O" and rule.dtype.kind in "mM":
+        array = array.astype(rule.dtype.kind + "8")
+    if array.dtype.kind in "SV" and rule.dtype.kind == "V" and array.itemsize == rule.dtype.itemsize:
+        return np.ascontiguousarray(array).view(rule.dtype)
+    if array.dtype.kind != rule.dtype.kind or rule.dtype.kind == "V":
+        raise _wrong_kind(where, str(rule.dtype), value)
+    result = array.astype(rule.dtype)
+    if strict and result.astype(array.dtype).tobytes() != array.tobytes():
+        raise ValueError(f"{where}: expected values that {rule.dtype} holds exactly, got {reprlib.repr(value)}")
+    return result
+
+
+def _references(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
+    kind = h5py.check_ref_dtype(rule.dtype)
+    references = list(_shaped(np.asarray(value, object), shape, where).flat)
+    for reference in references:
+        if type(reference) is not kind:
+            raise _wrong_kind(where, f"an h5py.{kind.__name__}", reference)
+    return _boxed(references, rule)
+
+
+_CASTS = {
+    "int": _numbers,
+    "bool": _numbers,
+    "float": _numbers,
+    "complex": _numbers,
+    "text": _text,
+    "vtext": _vtext,
+    "ragged": _ragged,
+    "record": _record,
+    "opaque": _opaque,
+    "ref": _references,
+}

@@ -1,0 +1,145 @@
+"""Describes and creates growable datasets: `Column` and `create_dataset`."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import h5py
+import numpy as np
+
+from h5fast._dataset import Dataset
+from h5fast._layout import describe
+from h5fast._options import optional_count, whole_number
+from h5fast._overlay import memory_file
+
+CHUNK_BYTES = 2**16
+MOST_CHUNK_BYTES = 2**32 - 1
+MOST_AXES = 32
+
+
+class Column:
+    """A dataset to be made: the shape and type of its rows, its attributes, and h5py's options."""
+
+    def __init__(
+        self,
+        row_shape: int | Iterable[int] = (),
+        dtype: Any = "f8",
+        *,
+        attrs: Mapping[str, Any] | None = None,
+        chunk_rows: int | None = None,
+        strict: bool = True,
+        **h5py_options: Any,
+    ) -> None:
+        axes = row_shape if isinstance(row_shape, Iterable) else (row_shape,)
+        self.row_shape = tuple(whole_number("an axis of row_shape", n, 1) for n in axes)
+        if len(self.row_shape) >= MOST_AXES:
+            raise ValueError(f"expected at most {MOST_AXES - 1} axes in row_shape, got {len(self.row_shape)}")
+        self.dtype = _storable(dtype)
+        self.attrs = dict(attrs or {})
+        self.chunk_rows = optional_count("chunk_rows", chunk_rows)
+        self.strict = bool(strict)
+        self.h5py_options = h5py_options
+        if taken := {"shape", "maxshape", "chunks", "data"} & set(h5py_options):
+            raise TypeError(f"{min(taken)} is not an option here: row_shape and chunk_rows set the shapes")
+        chunk_bytes = (self.chunk_rows or 1) * _row_bytes(self)
+        if chunk_bytes > MOST_CHUNK_BYTES:
+            raise ValueError(f"expected a chunk of at most {MOST_CHUNK_BYTES} bytes, got one of {chunk_bytes}")
+
+    def __repr__(self) -> str:
+        return f"h5fast.Column({self.row_shape}, {self.dtype!r})"
+
+
+def _storable(dtype: Any) -> np.dtype[Any]:
+    if dtype is str or dtype is bytes:
+        return h5py.string_dtype("utf-8" if dtype is str else "ascii")
+    dtype = np.dtype(dtype)
+    if dtype.kind == "U" or not dtype.itemsize:
+        raise TypeError(f"HDF5 has no type for {dtype!r}; for text, use h5py.string_dtype('utf-8', length)")
+    return dtype
+
+
+def _row_bytes(column: Column) -> int:
+    return math.prod(column.row_shape) * column.dtype.itemsize
+
+
+def create(
+    group: h5py.Group, name: Any, column: Column, max_rows: int | None = None, chunks: Any = None
+) -> h5py.Dataset:
+    """Make `column` in `group`, empty."""
+    if chunks is None:
+        # Powers of two, so that the columns of a table share chunk boundaries.
+        rows = column.chunk_rows or 2 ** max(0, round(math.log2(CHUNK_BYTES / _row_bytes(column))))
+        chunks = (min(rows, max_rows or rows), *column.row_shape)
+    dataset = group.create_dataset(
+        name,
+        (0, *column.row_shape),
+        column.dtype,
+        maxshape=(max_rows, *column.row_shape),
+        chunks=chunks,
+        **column.h5py_options,
+    )
+    dataset.attrs.update(column.attrs)
+    return dataset
+
+
+def check_match(dataset: Any, model: h5py.Dataset, chunks: bool, filters: bool) -> None:
+    """Refuse a `dataset` that differs from `model`; in its chunks and filters only if asked."""
+    if not isinstance(dataset, h5py.Dataset):
+        raise TypeError(f"expected a dataset at {dataset.name!r}, found a {type(dataset).__name__}")
+
+    def facts(each: h5py.Dataset) -> dict[str, Any]:
+        return {
+            "row shape": each.shape[1:] if each.shape else None,
+            "type": (each.dtype, each.dtype.metadata),
+            "maxshape": each.maxshape,
+            "chunks": each.chunks if chunks else None,
+            "filters": _filters(each) if filters else None,
+        }
+
+    found = facts(dataset)
+    for what, expected in facts(model).items():
+        if found[what] != expected:
+            shown = [value[0] if what == "type" and not value[1] else value for value in (expected, found[what])]
+            raise ValueError(f"dataset {dataset.name!r}: expected {what} {shown[0]}, found {shown[1]}")
+
+
+def _filters(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...]]]:
+    creation = dataset.id.get_create_plist()
+    filters = [creation.get_filter(i) for i in range(creation.get_nfilters())]
+    # Some parameters record the version of the filter that made the dataset, not a choice.
+    versions = {32008: 2, 32001: 2, 32000: 2}
+    return [(number, values[versions.get(number, 0) :]) for number, _, values, _ in filters]
+
+
+def create_dataset(
+    group: h5py.Group,
+    name: str,
+    row_shape: int | Iterable[int] = (),
+    dtype: Any = "f8",
+    *,
+    max_rows: int | None = None,
+    chunk_rows: int | None = None,
+    exist_ok: bool = False,
+    **h5py_options: Any,
+) -> Dataset:
+    """Make an empty dataset that can grow to `max_rows`, or without limit.
+
+    Its chunks hold `chunk_rows` whole rows: by default about 64 KiB, or one row. With `exist_ok`, a
+    dataset that is already there is returned, if it matches all that was asked for.
+    """
+    if not isinstance(group, h5py.Group):
+        raise TypeError(f"expected an h5py.File or h5py.Group, got {type(group).__name__}")
+    chunks = h5py_options.pop("chunks", None)
+    if chunks is not None and chunk_rows is not None:
+        raise TypeError("expected chunks or chunk_rows, not both")
+    max_rows = optional_count("max_rows", max_rows)
+    column = Column(row_shape, dtype, chunk_rows=chunk_rows, **h5py_options)
+    if not (exist_ok and name is not None and name in group):
+        return Dataset(create(group, name, column, max_rows, chunks), strict=column.strict)
+    with memory_file() as scratch:
+        existing = group[name]
+        rows = existing.chunks[0] if getattr(existing, "chunks", None) else None
+        column.chunk_rows = column.chunk_rows or rows  # some filters' parameters depend on the chunks
+        model = create(scratch, "model", column, max_rows, chunks)
+        check_match(existing, model, chunks=bool(chunks or chunk_rows), filters=bool(describe(model).filters))
+    return Dataset(existing, strict=column.strict)

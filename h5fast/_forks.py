@@ -1,0 +1,49 @@
+"""Keeps a forked child from harming the files that its parent writes.
+
+A child inherits HDF5's cached state and flushes it when it exits, over whatever the parent has
+written since. So in the child, each writable descriptor of a guarded file is pointed at /dev/null.
+That also drops the child's share of any lock.
+"""
+
+import fcntl
+import os
+import weakref
+
+from h5py._objects import phil
+
+_guards: "weakref.WeakSet[Guard]" = weakref.WeakSet()
+
+
+class Guard:
+    """Guards one file until `end`."""
+
+    def __init__(self, status: os.stat_result) -> None:
+        self.identity = (status.st_dev, status.st_ino)
+        with phil:
+            _guards.add(self)
+
+    def end(self) -> None:
+        with phil:
+            _guards.discard(self)
+
+
+def _disarm_child() -> None:
+    phil.release()
+    identities = {guard.identity for guard in _guards}
+    _guards.clear()
+    if not identities:
+        return
+    # Write-only: reads then fail, where a read-write one would feed HDF5 zeros.
+    null = os.open(os.devnull, os.O_WRONLY)
+    for fd in map(int, os.listdir("/dev/fd")):
+        try:
+            status, flags = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL)
+        except OSError:  # the descriptor that listed the folder
+            continue
+        if (status.st_dev, status.st_ino) in identities and flags & os.O_ACCMODE != os.O_RDONLY:
+            os.dup2(null, fd, inheritable=False)
+    os.close(null)
+
+
+# With the lock, no worker is inside HDF5 at the fork. h5py itself takes it only from 3.14 on.
+os.register_at_fork(before=phil.acquire, after_in_parent=phil.release, after_in_child=_disarm_child)

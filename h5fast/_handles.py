@@ -1,0 +1,76 @@
+"""An appender's own hold on datasets in files that the user opened."""
+
+import contextlib
+import os
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import h5py
+from h5py import h5f, h5fd, h5i, h5r
+
+from h5fast._disk import Space
+from h5fast._forks import Guard
+from h5fast._layout import Layout
+from h5fast._slab import Slab
+
+_spaces: "weakref.WeakValueDictionary[Any, Space]" = weakref.WeakValueDictionary()
+
+
+def space_of(file: h5f.FileID) -> Space | None:
+    """The disk space of `file`, shared by all that write to it; None unless it is one plain file."""
+    if file.get_access_plist().get_driver() != h5fd.SEC2:
+        return None
+    space = _spaces.get(file.fileno)
+    if space is None:
+        space = _spaces[file.fileno] = Space(file.get_vfd_handle(), os.fsdecode(file.name))
+    return space
+
+
+class Handles:
+    """Ids that survive the user's `File.close()`, and keep the file open until they close too."""
+
+    def __init__(self, datasets: Sequence[h5py.Dataset], layouts: Sequence[Layout]) -> None:
+        self.slabs: list[Slab] = []
+        self._files: dict[Any, h5f.FileID] = {}
+        self._ids: list[Any] = []
+        self._guards: list[Guard] = []
+        for dataset, layout in zip(datasets, layouts, strict=True):
+            file, own = h5i.get_file_id(dataset.id), dataset.id
+            # Reopened on a Python file object, an id could outlive that object and crash HDF5.
+            if file.get_access_plist().get_driver() != h5fd.fileobj_driver:
+                file = self._reopened(file)
+                own = h5r.dereference(dataset.ref, file)  # a name may be missing, or lead elsewhere
+                self._ids.append(own)
+            self._files[file.fileno] = file
+            self.slabs.append(Slab(layout, own, file, space_of(file)))
+
+    def _reopened(self, file: h5f.FileID) -> h5f.FileID:
+        if file.fileno in self._files:
+            return self._files[file.fileno]
+        file = file.reopen()
+        self._ids.insert(0, file)
+        plain = file.get_access_plist().get_driver() == h5fd.SEC2
+        with contextlib.suppress(OSError):  # a file in memory need not exist on disk
+            self._guards.append(Guard(os.stat(file.get_vfd_handle() if plain else file.name)))
+        return file
+
+    def sync(self) -> None:
+        # In the default format, H5Dflush alone leaves a file that no one else can read.
+        for file in self._files.values():
+            if file.valid:
+                h5f.flush(file)
+        for slab in self.slabs:
+            slab.flushed()
+
+    def finalize(self) -> None:
+        for slab in self.slabs:
+            if slab.space is not None:
+                slab.space.release()
+
+    def release(self) -> None:
+        self.slabs, self._files = [], {}
+        while self._ids:
+            self._ids.pop().close()
+        for guard in self._guards:
+            guard.end()

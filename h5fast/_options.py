@@ -1,0 +1,105 @@
+"""Checks the options that several classes share, and sizes a buffer from them."""
+
+import math
+import numbers
+import operator
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from h5fast._layout import Layout
+
+MOST_THREADS = 1024
+MOST_BUFFER_BYTES = 2**40
+
+BLOCK_BYTES = 2**18  # small enough to stay in the processor's cache until it is written
+LARGE_ROW_BYTES = 2**17  # from here on, a write for each row costs less than a copy
+LARGEST_BAND_BYTES = 2**30
+DEFAULT_BLOCKS = 32
+DEFAULT_BUFFER_BYTES = 2**28
+
+
+def whole_number(name: str, value: Any, low: int, high: int = 2**63 - 1) -> int:
+    """`value` as an int from `low` to `high`."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"expected a whole number for {name}, got {value!r}")
+    if not low <= value <= high:
+        raise ValueError(f"expected {name} from {low} to {high}, got {value}")
+    return operator.index(value)
+
+
+def optional_count(name: str, value: Any) -> int | None:
+    """`value` as a positive int, or None."""
+    return None if value is None else whole_number(name, value, 1)
+
+
+def seconds(name: str, value: Any, *, zero: bool) -> float | None:
+    """`value` as a duration; None for none, or an endless one."""
+    if value is not None and not isinstance(value, numbers.Real):
+        raise TypeError(f"expected seconds or None for {name}, got {value!r}")
+    if value is None or value > 1e9:
+        return None
+    if not (float(value) > 0 or (zero and value == 0)):
+        raise ValueError(f"expected {name} to be {'0 or more' if zero else 'more than 0'} seconds, got {value}")
+    return float(value)
+
+
+def one_of(name: str, value: Any, choices: Sequence[str]) -> None:
+    """Refuse a `value` that is not among `choices`."""
+    if value not in choices:
+        raise ValueError(f"expected {name} to be one of {list(choices)}, got {value!r}")
+
+
+class Sizes(NamedTuple):
+    """The shape of a buffer."""
+
+    unit: int  # blocks end on multiples of this many rows
+    block_rows: int
+    block_charge: int  # the memory of one block, its encoded form included
+    budget: int
+
+
+@dataclass
+class Options:
+    """How a pipeline buffers and when it writes."""
+
+    buffer_bytes: int | None = None
+    threads: int = 0
+    timeout: float | None = None
+    flush_interval: float | None = None
+
+    @classmethod
+    def checked(cls, buffer_bytes: Any, threads: Any, timeout: Any, flush_interval: Any) -> "Options":
+        if threads is None:
+            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+            threads = min(cores or 1, MOST_THREADS)
+        return cls(
+            None if buffer_bytes is None else whole_number("buffer_bytes", buffer_bytes, 0, MOST_BUFFER_BYTES),
+            whole_number("threads", threads, 0, MOST_THREADS),
+            seconds("timeout", timeout, zero=True),
+            seconds("flush_interval", flush_interval, zero=False),
+        )
+
+    def sizes(self, layouts: Sequence[Layout]) -> Sizes:
+        """Blocks of whole chunks for the widest column, and for the others where that costs little."""
+        row_bytes = sum(layout.row_bytes for layout in layouts)
+        row_charge = sum(layout.row_bytes * (2 if layout.filters else 1) for layout in layouts)
+        target = BLOCK_BYTES * (2 if self.threads else 1)
+        most = 4 * target
+        if self.buffer_bytes is not None:
+            most = min(most, self.buffer_bytes // max(4, self.threads + 2) * row_bytes // row_charge)
+            target = min(target, most)
+        widest, *others = sorted(layouts, key=lambda layout: -layout.row_bytes)
+        unit = widest.chunks[0] if widest.chunks[0] * row_bytes <= LARGEST_BAND_BYTES else 1
+        for layout in others:
+            if math.lcm(unit, layout.chunks[0]) * row_bytes <= most:
+                unit = math.lcm(unit, layout.chunks[0])
+        block_rows = unit if row_bytes >= LARGE_ROW_BYTES else unit * max(1, target // (unit * row_bytes))
+        charge = block_rows * row_charge
+        budget = self.buffer_bytes
+        if budget is None:
+            budget = max(min(DEFAULT_BLOCKS * charge, DEFAULT_BUFFER_BYTES), (self.threads + 2) * charge)
+        return Sizes(unit, block_rows, charge, max(budget, 2 * charge))

@@ -1,0 +1,223 @@
+"""Drives buffers: workers, the flush timer, and closing, whether by the user, a finalizer or the exit."""
+
+import atexit
+import logging
+import multiprocessing.util
+import os
+import threading
+import warnings
+from collections.abc import Sequence
+from queue import Empty, SimpleQueue
+from typing import Protocol
+
+from h5py._objects import phil
+
+from h5fast._buffer import Buffer
+from h5fast._crew import Crew
+from h5fast._layout import Layout
+from h5fast._options import Options
+from h5fast._sink import Sink
+
+_log = logging.getLogger("h5fast")
+_open: dict["Pipeline", None] = {}
+_threads: set[threading.Thread] = set()
+_inherited: list["Pipeline"] = []
+
+
+class Store(Protocol):
+    """The files at the end of a pipeline."""
+
+    def sync(self) -> None:
+        """Make the rows that were written readable in the file."""
+
+    def finalize(self) -> None:
+        """Do the part of closing that may fail and be tried again."""
+
+    def release(self) -> None:
+        """Let go of the files, whatever their state."""
+
+
+class Pipeline:
+    """One set of threads for some buffers. Threads refer to it, and never to an appender."""
+
+    def __init__(self, what: str, store: Store, options: Options) -> None:
+        self.what = what
+        self.closed = False
+        self._store = store
+        self._options = options
+        self._crew = Crew(options.threads, options.timeout)
+        self._buffers: list[Buffer] = []
+        self._synced = 0
+        self._orphaned = False
+        self._stop: SimpleQueue[None] = SimpleQueue()
+
+    def add(self, layouts: Sequence[Layout], strict: Sequence[bool], sink: Sink) -> Buffer:
+        """A new buffer that ends in `sink`."""
+        self._buffers.append(Buffer(layouts, strict, self._options.sizes(layouts), sink, self._crew))
+        return self._buffers[-1]
+
+    def start(self) -> "Lease":
+        """Start the threads. The pipeline closes itself if the result is dropped."""
+        _open[self] = None
+        # A multiprocessing child skips atexit, and runs these instead.
+        self._at_child_exit = multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
+        lease = Lease(self)
+        timers = [self._tick] if self._options.flush_interval else []
+        for target in [self._work] * self._options.threads + timers:
+            thread = threading.Thread(target=target, name="h5fast", daemon=True)
+            thread.start()
+            _threads.add(thread)
+        return lease
+
+    def flush(self, buffers: Sequence[Buffer] | None = None) -> None:
+        """Write and sync `buffers`, or all. One that fails does not hold back the others."""
+        failure = None
+        for buffer in self._buffers if buffers is None else buffers:
+            try:
+                buffer.write_all()
+            except Exception as error:
+                failure = failure or error
+        try:
+            self._crew.run(self._sync)
+            if failure:
+                raise failure
+        finally:
+            failure = None  # its traceback leads back here, and so would keep the appender alive
+
+    def _sync(self) -> None:
+        written = sum(buffer.sink.written for buffer in self._buffers)
+        if not self.closed and written != self._synced:
+            self._store.sync()
+            self._synced = written
+
+    def close(self, discard: bool = False, buffer: Buffer | None = None) -> None:
+        """Close everything, or only `buffer`. If rows cannot be written, raise and stay open."""
+        if self.closed:
+            return
+        buffers = self._buffers if buffer is None else [buffer]
+        reopen = [each for each in buffers if not each.closed]
+        try:
+            for each in buffers:
+                each.set_closed(True)
+            if discard:
+                self._crew.run(lambda: [each.discard() for each in buffers])
+            try:
+                self.flush(buffers)
+                if buffer is None:
+                    self._crew.run(lambda: self.closed or self._store.finalize())
+            except Exception as error:
+                if not discard:
+                    raise _still_open(error, self.what, sum(each.pending for each in buffers)) from error
+                _log.error("%s was not closed cleanly: %s", self.what, error)
+        except BaseException:
+            for each in reopen:
+                each.set_closed(self.closed)
+            raise
+        if buffer is None and self._crew.run(self._shut):
+            self._store.release()
+
+    def _shut(self) -> bool:
+        """Stop everything. Of threads that close at once, only the first gets true."""
+        if self.closed:
+            return False
+        self.closed = True
+        for buffer in self._buffers:
+            buffer.set_closed(True)
+            buffer.discard()
+            buffer.sink.admit = None
+        for _ in range(self._options.threads):
+            self._crew.jobs.put(False)
+        self._stop.put(None)
+        self._at_child_exit.cancel()
+        del _open[self]
+        return True
+
+    def abandon(self, last_chance: bool = False) -> None:
+        """Close for a user who did not, and report what is lost."""
+        if self._crew.busy and phil._is_owned():  # collected in the middle of our own write
+            self._orphaned = True
+            return
+        self._orphaned = False
+        try:
+            self.close()
+        except Exception as error:
+            _log.error("%s; %s", error, "these rows are lost" if last_chance else "one more try follows at exit")
+            if last_chance:
+                self.close(discard=True)
+
+    def _work(self) -> None:
+        while self._crew.jobs.get():
+            while any([buffer.work() for buffer in self._buffers]):  # noqa: C419 - each gets a turn
+                pass
+            if self._orphaned:
+                self.abandon()
+        _threads.discard(threading.current_thread())
+
+    def _tick(self) -> None:
+        assert self._options.flush_interval
+        while not self.closed:
+            try:
+                self._stop.get(timeout=self._options.flush_interval / 2)  # half is left for the write
+            except Empty:
+                self._flush_unasked()
+        _threads.discard(threading.current_thread())
+
+    def _flush_unasked(self) -> None:
+        if sum(buffer.accepted for buffer in self._buffers) != self._synced:
+            try:
+                self.flush()
+            except Exception as error:
+                for buffer in [each for each in self._buffers if each.pending] or self._buffers:
+                    buffer.report(error)
+        if self._orphaned:
+            self.abandon()
+
+    def disown(self) -> None:
+        """In a forked child: closed, with nothing written and no id touched."""
+        self.closed = True
+        for buffer in self._buffers:
+            buffer.set_closed(True)
+            buffer.discard()
+
+
+class Lease:
+    """What users' objects hold in place of a pipeline: when the last one goes, the pipeline closes."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+
+    def __del__(self) -> None:
+        if not self.pipeline.closed:
+            self.pipeline.abandon()
+            warnings.warn(f"{self.pipeline.what} was not closed", ResourceWarning, stacklevel=2)
+
+
+def _still_open(error: Exception, what: str, rows: int) -> Exception:
+    message = f"{what} could not close, and {rows} rows remain unwritten (retry, or close(discard=True))"
+    if isinstance(error, OSError) and error.errno:
+        return type(error)(error.errno, f"{message}: {error.strerror}", error.filename)
+    plain = isinstance(error, ValueError | TypeError | RuntimeError) and not isinstance(error, UnicodeError)
+    return (type(error) if plain else OSError)(f"{message}: {error}")
+
+
+@atexit.register  # after h5py's own handler was, and so runs before it
+def _close_all() -> None:
+    forgotten = list(_open)
+    for pipeline in forgotten:
+        pipeline.abandon(last_chance=True)
+    # A daemon thread that is frozen while it holds h5py's lock would hang the exit.
+    for thread in list(_threads):
+        thread.join()
+    for pipeline in forgotten:
+        warnings.warn(f"{pipeline.what} was not closed", ResourceWarning, stacklevel=1)
+
+
+def _disown_all() -> None:
+    for pipeline in _open:
+        pipeline.disown()
+    _inherited.extend(_open)
+    _open.clear()
+    _threads.clear()
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,105 @@
+"""What an HDF5 type can hold without change, which is often less than its numpy dtype can."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import h5py
+import numpy as np
+from h5py import h5t
+
+Kind = Literal["int", "bool", "float", "complex", "text", "vtext", "ragged", "record", "opaque", "ref"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The values that fit one place in a row: an array of `shape`, each element a `dtype`."""
+
+    kind: Kind
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...] = ()
+    low: Any = None
+    high: Any = None
+    finite: bool = False  # NaN and infinity do not survive
+    narrowed: bool = False  # some values of `dtype` do not survive
+    pad: int = h5t.STR_NULLPAD
+    encoding: str = "ascii"
+    fields: dict[str, Rule] = field(default_factory=dict)
+    item: Rule | None = None  # the elements of a variable-length array
+
+
+def rule_of(file_type: h5t.TypeID, dtype: np.dtype[Any]) -> Rule:
+    """The rule for `file_type`, which h5py presents as `dtype`."""
+    if dtype.subdtype:
+        inner = rule_of(file_type.get_super(), dtype.subdtype[0])
+        return replace(inner, shape=dtype.shape + inner.shape)
+    if dtype.names is not None:
+        fields = {name: rule_of(file_type.get_member_type(i), dtype[i]) for i, name in enumerate(dtype.names)}
+        return Rule("record", dtype, fields=fields, narrowed=any(f.narrowed for f in fields.values()))
+    if file_type.get_class() == h5t.STRING:
+        encoding = "utf-8" if file_type.get_cset() == h5t.CSET_UTF8 else "ascii"
+        if dtype.kind == "O":
+            return Rule("vtext", dtype, encoding=encoding)
+        pad = file_type.get_strpad()
+        return Rule("text", dtype, pad=pad, encoding=encoding, narrowed=pad != h5t.STR_NULLPAD)
+    if file_type.get_class() == h5t.VLEN:
+        return Rule("ragged", dtype, item=rule_of(file_type.get_super(), h5py.check_vlen_dtype(dtype)))
+    if dtype.kind == "b":
+        return Rule("bool", dtype, low=0, high=1)
+    if dtype.kind in "iu":
+        return _integer_rule(file_type, dtype)
+    if dtype.kind == "f":
+        return _float_rule(file_type, dtype)
+    if dtype.kind == "c":
+        return Rule("complex", dtype, low=np.finfo(dtype).min, high=np.finfo(dtype).max)
+    return Rule("ref" if dtype.kind == "O" else "opaque", dtype)
+
+
+def _integer_rule(file_type: h5t.TypeID, dtype: np.dtype[Any]) -> Rule:
+    bits = file_type.get_precision() if file_type.get_class() == h5t.INTEGER else 8 * dtype.itemsize
+    low = -(2 ** (bits - 1)) if dtype.kind == "i" else 0
+    return Rule("int", dtype, low=low, high=low + 2**bits - 1, narrowed=bits < 8 * dtype.itemsize)
+
+
+def _float_rule(file_type: h5t.TypeID, dtype: np.dtype[Any]) -> Rule:
+    limits = np.finfo(dtype)
+    high = limits.max
+    _, _, exponent_bits, _, mantissa_bits = file_type.get_fields()
+    top_exponent = 2**exponent_bits - 2 - file_type.get_ebias()
+    if top_exponent < min(limits.maxexp - 1, 1023) or mantissa_bits < limits.nmant <= 52:
+        high = math.ldexp(2 - 2.0**-mantissa_bits, top_exponent)
+    return Rule("float", dtype, low=-high, high=high, narrowed=bool(high < limits.max))
+
+
+def under_scaleoffset(rule: Rule, factor: int, fill: Any) -> Rule:
+    """`rule`, less what the scale-offset filter would change."""
+    if rule.kind == "float":
+        return replace(rule, finite=True, narrowed=True)
+    if rule.kind != "int" or not 0 < factor < 8 * rule.dtype.itemsize:
+        return rule
+    # The filter keeps `factor` bits of each value's distance from its chunk's minimum, and the
+    # code of all ones means the fill value. Only this range is safe whatever shares the chunk.
+    high = 2**factor - (1 if fill == 0 else 2)
+    return replace(rule, low=0, high=min(rule.high, high), narrowed=True)
+
+
+def memory_type(file_type: h5t.TypeID, dtype: np.dtype[Any]) -> h5t.TypeID:
+    """The HDF5 type of rows in memory: laid out as `dtype`, converted as little as can be."""
+    if dtype.subdtype:
+        return h5t.array_create(memory_type(file_type.get_super(), dtype.subdtype[0]), dtype.shape)
+    if dtype.names is not None:
+        record = h5t.create(h5t.COMPOUND, dtype.itemsize)
+        for i, name in enumerate(dtype.names):
+            member = memory_type(file_type.get_member_type(i), dtype[i])
+            record.insert(file_type.get_member_name(i), dtype.fields[name][1], member)  # type: ignore[index]
+        return record
+    if dtype.kind == "O":
+        return h5t.py_create(dtype)
+    kind = file_type.get_class()
+    # HDF5's conversion to a null-terminated string drops the last character of a full one.
+    verbatim = kind == h5t.STRING and file_type.get_strpad() != h5t.STR_SPACEPAD
+    if (verbatim or kind in (h5t.BITFIELD, h5t.OPAQUE, h5t.ENUM)) and file_type.get_size() == dtype.itemsize:
+        return file_type.copy()
+    return h5t.py_create(dtype, logical=True)

@@ -1,0 +1,81 @@
+"""Makes sure of disk space before HDF5 writes. Once one of its writes has failed, HDF5 crashes."""
+
+from libc.errno cimport EFBIG, EINTR, ENOSPC, ENOSYS, EOPNOTSUPP, errno
+from posix.resource cimport RLIM_INFINITY, RLIMIT_FSIZE, getrlimit, rlimit
+
+import os
+
+cdef extern from *:
+    """
+    #include <errno.h>
+    #include <fcntl.h>
+    #ifdef __linux__
+    #define allocate(fd, start, size) fallocate(fd, FALLOC_FL_KEEP_SIZE, start, size)
+    #else
+    #define allocate(fd, start, size) (errno = EOPNOTSUPP, -1)
+    #endif
+    """
+    int allocate(int fd, int64_t start, int64_t size) nogil
+
+cdef enum:
+    SLACK = 64 << 10  # for the metadata that a flush or a close may add
+    MOST_AHEAD = 64 << 20
+
+
+cdef int claim(int fd, int64_t start, int64_t stop) except -1:
+    """Allocate a range of a file without changing its size. Returns an errno, or 0."""
+    cdef int error = EINTR
+    while error == EINTR:
+        error = errno if allocate(fd, start, stop - start) else 0
+    if error in (EOPNOTSUPP, ENOSYS):  # a count of free blocks is the next best thing
+        return ENOSPC if free_bytes(fd) < stop - start else 0
+    return error
+
+
+cdef object free_bytes(int fd):
+    disk = os.fstatvfs(fd)
+    return disk.f_bavail * disk.f_frsize if disk.f_blocks else 1 << 62  # some report no sizes at all
+
+
+cdef class Space:
+    """The disk space held for one file. `owed` counts what HDF5 has cached but not yet placed."""
+
+    def __init__(self, int fd, name):
+        self.fd = fd
+        self.name = name
+        self.first_end = self.last_end = os.fstat(fd).st_size
+
+    cpdef int reserve(self, int64_t end, int64_t more, bint ahead=False) except -1:
+        """Make sure that a file which ends at `end` can take `more` bytes, or raise OSError.
+
+        `ahead` claims extra, which makes writes faster, and must be followed by `release`.
+        """
+        cdef int64_t need = end + self.owed + more + SLACK
+        cdef int64_t start = min(self.last_end, end)
+        cdef int64_t extra
+        cdef rlimit limit
+        cdef int error = 0
+        if getrlimit(RLIMIT_FSIZE, &limit) == 0 and limit.rlim_cur != RLIM_INFINITY:
+            if <unsigned long long>need > limit.rlim_cur:
+                error = EFBIG
+        # Anyone's H5Fflush may truncate the file, which frees the reserve. So it is trusted only
+        # while the file has hardly grown.
+        if not error and (need > self.reserved or end + more - self.last_end > SLACK // 2):
+            extra = SLACK // 4
+            if ahead and need > self.reserved:
+                extra = max(extra, min(end - self.first_end, MOST_AHEAD, free_bytes(self.fd) // 8))
+            error = claim(self.fd, start, need + extra if need > self.reserved else need)
+            if not error:
+                self.last_end = end
+                if need > self.reserved:
+                    self.reserved = need + extra
+        if error:
+            raise OSError(error, f"{os.strerror(error)}: no room for {need - end} more bytes", self.name)
+        return 0
+
+    def release(self, int64_t keep=0):
+        """Give back what is held past the end of the file, if over `keep` and no cached row needs it."""
+        if self.reserved - self.last_end > keep and not self.owed:
+            self.last_end = os.fstat(self.fd).st_size
+            os.ftruncate(self.fd, self.last_end)
+            self.reserved = 0

@@ -1,0 +1,137 @@
+"""Whole bands of rows into chunks as the file stores them. Never touches HDF5."""
+
+cimport numpy as cnp
+from libc.stdlib cimport calloc, free
+
+import numpy as np
+from h5py import h5z
+
+from h5fast._compress cimport find_compressor
+
+cnp.import_array()
+
+cdef extern from *:
+    """
+    /* HDF5's shuffle: byte 0 of every element, then byte 1, and so on. With a constant
+       width and no aliasing the compiler turns each of these into vector code. */
+    #define DEFINE_SHUFFLE(width) \\
+        static void shuffle##width(const char* restrict in, char* restrict out, size_t n) { \\
+            for (int b = 0; b < width; b++) \\
+                for (size_t i = 0; i < n; i++) out[i + b * n] = in[i * width + b]; \\
+        }
+    DEFINE_SHUFFLE(2)
+    DEFINE_SHUFFLE(4)
+    DEFINE_SHUFFLE(8)
+    """
+    void shuffle2(const char*, char*, size_t) nogil
+    void shuffle4(const char*, char*, size_t) nogil
+    void shuffle8(const char*, char*, size_t) nogil
+
+cdef enum:
+    LARGEST_CHUNK = 1 << 30  # isal counts bytes in 32 bits, and LZ4 in 31
+
+
+cdef void shuffle(const char* data, char* out, size_t count, size_t width) noexcept nogil:
+    cdef size_t i, byte
+    if width == 2:
+        shuffle2(data, out, count)
+    elif width == 4:
+        shuffle4(data, out, count)
+    elif width == 8:
+        shuffle8(data, out, count)
+    else:
+        for byte in range(width):
+            for i in range(count):
+                out[byte * count + i] = data[i * width + byte]
+
+
+cdef class Encoded:
+    """Stored chunks, band after band, for the rows of a block from `first_row` on.
+
+    Their memory is from malloc, or else belongs to `owners`.
+    """
+
+    def __cinit__(self, Py_ssize_t capacity, Py_ssize_t first_row=0):
+        self.chunks = <Stored*>calloc(capacity + 1, sizeof(Stored))
+        if not self.chunks:
+            raise MemoryError
+        self.first_row = first_row
+
+    def __dealloc__(self):
+        if self.chunks and self.owners is None:
+            for i in range(self.count):
+                free(<void*>self.chunks[i].data)
+        free(self.chunks)
+
+    cdef int hold(self, object data, uint32_t mask) except -1:
+        """Add a chunk that stays in `data`, a contiguous buffer."""
+        cdef cnp.ndarray view = np.frombuffer(data, np.uint8)
+        if self.owners is None:
+            self.owners = []
+        self.owners.append(view)
+        self.chunks[self.count] = Stored(cnp.PyArray_BYTES(view), cnp.PyArray_SIZE(view), mask)
+        self.count += 1
+        self.nbytes += cnp.PyArray_SIZE(view)
+        return 0
+
+    cdef int own(self) except -1:
+        """Copy each held chunk whose memory could change."""
+        cdef cnp.ndarray view
+        for i, view in enumerate(self.owners):
+            if type((<object>view).base) is not bytes:
+                view = self.owners[i] = view.copy()
+                self.chunks[i].data = cnp.PyArray_BYTES(view)
+        return 0
+
+
+cdef class Encoder:
+    """Runs one dataset's filters. Any number of threads may use it at once."""
+
+    cdef Encoded encode(self, const char* rows, Py_ssize_t first_row, Py_ssize_t bands):
+        """Encode `bands` bands of `rows`, from `first_row` on, letting go of the GIL once."""
+        cdef Py_ssize_t size = self.tiling.chunk_bytes, tiles = self.tiling.tiles
+        cdef Py_ssize_t band_bytes = self.tiling.chunk_rows * self.tiling.row_bytes
+        cdef Encoded encoded = Encoded(bands * tiles, first_row)
+        cdef cnp.ndarray memory = (
+            self.spare.pop() if self.spare else np.empty(self.compressor.work_bytes + 2 * size, np.uint8)
+        )
+        cdef char* work = cnp.PyArray_BYTES(memory)
+        cdef char* shuffled = work + self.compressor.work_bytes
+        cdef const char* data
+        cdef Stored* chunk
+        rows += first_row * self.tiling.row_bytes
+        with nogil:
+            while encoded.count < bands * tiles:
+                data = rows + encoded.count // tiles * band_bytes
+                data = self.tiling.gather(data, encoded.count % tiles, shuffled + size)
+                if self.shuffle_bytes > 1:
+                    shuffle(data, shuffled, size // self.shuffle_bytes, self.shuffle_bytes)
+                    data = shuffled
+                chunk = &encoded.chunks[encoded.count]
+                chunk.size = size
+                chunk.data = self.compressor.compress(data, &chunk.size, work)
+                if not chunk.data:
+                    break
+                encoded.nbytes += chunk.size
+                encoded.count += 1
+        self.spare.append(memory)
+        if encoded.count < bands * tiles:
+            raise MemoryError(f"could not compress a chunk of {size} bytes")
+        return encoded
+
+
+cpdef Encoder find_encoder(object layout):
+    """An encoder for `layout`; None if it has no filters, or any that h5fast cannot run itself."""
+    cdef Encoder encoder = Encoder()
+    filters = list(layout.filters)
+    encoder.tiling = Tiling(layout)
+    encoder.spare = []
+    if not filters or not layout.direct or encoder.tiling.chunk_bytes > LARGEST_CHUNK:
+        return None
+    if filters[0] == (h5z.FILTER_SHUFFLE, (layout.item_bytes,)):
+        encoder.shuffle_bytes = layout.item_bytes
+        del filters[0]
+    if len(filters) > 1:
+        return None
+    encoder.compressor = find_compressor(filters[0][0], filters[0][1]) if filters else Compressor()
+    return None if encoder.compressor is None else encoder

@@ -1,0 +1,62 @@
+# HDF5's C interface, as far as h5fast uses it. These declarations hold from 1.10.3 to 2.x.
+
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+ctypedef int64_t hid_t
+ctypedef uint64_t hsize_t
+ctypedef int herr_t
+
+cdef enum:
+    H5S_MAX_RANK = 32
+    H5P_DEFAULT = 0
+    H5E_DEFAULT = 0
+    H5S_SELECT_SET = 0
+    H5E_WALK_UPWARD = 0
+    H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS = 2
+
+ctypedef struct H5E_error2_t:
+    hid_t cls_id
+    hid_t maj_num
+    hid_t min_num
+    unsigned line
+    const char* func_name
+    const char* file_name
+    const char* desc
+
+ctypedef herr_t (*H5E_walk2_t)(unsigned, const H5E_error2_t*, void*) noexcept nogil
+
+ctypedef size_t (*H5Z_func_t)(unsigned, size_t, const unsigned*, size_t, size_t*, void**) noexcept nogil
+
+ctypedef struct H5Z_class2_t:
+    int version
+    int id
+    unsigned encoder_present
+    unsigned decoder_present
+    const char* name
+    void* can_apply
+    void* set_local
+    H5Z_func_t filter
+
+ctypedef struct Functions:
+    herr_t (*H5Dflush)(hid_t) noexcept nogil
+    herr_t (*H5Dget_chunk_storage_size)(hid_t, const hsize_t*, hsize_t*) noexcept nogil
+    hid_t (*H5Dget_space)(hid_t) noexcept nogil
+    herr_t (*H5Dset_extent)(hid_t, const hsize_t*) noexcept nogil
+    herr_t (*H5Dwrite)(hid_t, hid_t, hid_t, hid_t, hid_t, const void*) noexcept nogil
+    herr_t (*H5Dwrite_chunk)(hid_t, hid_t, uint32_t, const hsize_t*, size_t, const void*) noexcept nogil
+    herr_t (*H5Eset_auto2)(hid_t, void*, void*) noexcept nogil
+    herr_t (*H5Ewalk2)(hid_t, int, H5E_walk2_t, void*) noexcept nogil
+    herr_t (*H5Fget_filesize)(hid_t, hsize_t*) noexcept nogil
+    herr_t (*H5Pget_chunk_opts)(hid_t, unsigned*) noexcept nogil
+    herr_t (*H5Sclose)(hid_t) noexcept nogil
+    int (*H5Sget_simple_extent_dims)(hid_t, hsize_t*, hsize_t*) noexcept nogil
+    herr_t (*H5Sselect_hyperslab)(
+        hid_t, int, const hsize_t*, const hsize_t*, const hsize_t*, const hsize_t*) noexcept nogil
+    herr_t (*H5Sset_extent_simple)(hid_t, int, const hsize_t*, const hsize_t*) noexcept nogil
+
+cdef Functions h5
+
+cdef void* find_symbol(str library, str name) except? NULL
+cdef int raise_error(str where) except -1
+cdef int lock() except -1
+cdef int unlock() except -1

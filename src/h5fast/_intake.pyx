@@ -1,0 +1,178 @@
+"""The compiled methods of appenders: from a call's arguments to the buffer, with no Python frame."""
+
+from cpython.object cimport PyObject, PyTypeObject
+from cpython.tuple cimport PyTuple_GET_ITEM
+from libc.stdlib cimport calloc, free
+
+from collections.abc import Iterator
+
+from h5fast._batch cimport make_batch
+from h5fast._buffer cimport Buffer, Lane
+from h5fast._pack cimport Packer, pack
+
+from h5fast._cast import field_names
+
+cdef extern from "Python.h":
+    ctypedef void* PyCFunction
+    ctypedef struct PyMethodDef:
+        const char* ml_name
+        PyCFunction ml_meth
+        int ml_flags
+        const char* ml_doc
+    int METH_FASTCALL, METH_KEYWORDS
+    object PyDescr_NewMethod(PyTypeObject*, PyMethodDef*)
+
+
+cdef inline int advance(Buffer buffer) except -1:
+    buffer.fill += 1
+    return buffer.seal() if buffer.fill == buffer.limit else 0
+
+
+cdef class Intake:
+    """The base of appenders. `names` are its columns, or None for a lone dataset."""
+
+    cdef readonly Buffer _buffer
+    cdef tuple names
+    cdef tuple keywords  # of the last call, whose i-th argument was for column `order[i]`
+    cdef Py_ssize_t* order
+
+    def __init__(self, Buffer buffer not None, tuple names):
+        if self._buffer is not None:
+            raise TypeError("an appender cannot be initialised twice")
+        self.order = <Py_ssize_t*>calloc(buffer.columns, sizeof(Py_ssize_t))
+        if not self.order:
+            raise MemoryError
+        for i in range(buffer.columns):
+            self.order[i] = i
+        self._buffer, self.names, self.keywords = buffer, names, ()
+
+    def __dealloc__(self):
+        free(self.order)
+
+    cdef int take(self, list values, bint many) except -1:
+        cdef Buffer buffer = self._buffer
+        cdef Py_ssize_t i
+        cdef Lane* lane
+        buffer.check()
+        if not many and buffer.fill < buffer.limit:
+            for i in range(buffer.columns):
+                lane = &buffer.lanes[i]
+                if not pack(<Packer>lane.packer, values[i], lane.rows + buffer.fill * lane.row_bytes):
+                    break
+            else:
+                return advance(buffer)
+        return buffer.accept(make_batch(buffer.codecs, values, many))
+
+    cdef list arrange(self, tuple positional, dict named):
+        """One value for each column, in their order."""
+        names = self.names or ("row",)
+        if self.names and len(positional) == 1 and not named:
+            keys = field_names(positional[0])
+            if keys is not None and (len(names) > 1 or keys == list(names)):
+                if len(keys) != len(names) or set(keys) != set(names):
+                    raise ValueError(f"expected the columns {list(names)}, got {keys}")
+                return [positional[0][name] for name in names]
+        rest = names[len(positional):]
+        if len(positional) + len(named) != len(names) or not all([name in named for name in rest]):
+            raise TypeError(
+                f"expected one value for each of {list(names)}, got {len(positional)} by position "
+                f"and {list(named)} by name"
+            )
+        return [*positional, *[named[name] for name in rest]]
+
+    cdef int append_slowly(self, PyObject** args, Py_ssize_t given, tuple keywords) except -1:
+        cdef Py_ssize_t i
+        if self._buffer is None:
+            raise ValueError("the appender is not initialised")
+        positional = tuple([<object>args[i] for i in range(given)])
+        values = self.arrange(positional, {name: <object>args[given + i] for i, name in enumerate(keywords)})
+        if self.names and given + len(keywords) == len(self.names):
+            order = [*range(given), *[self.names.index(name) for name in keywords]]
+            for i in range(len(order)):
+                self.order[i] = order[i]
+            self.keywords = keywords
+        return self.take(values, False)
+
+    def _extend(self, tuple positional not None, dict named not None):
+        if self._buffer is None:
+            raise ValueError("the appender is not initialised")
+        self._buffer.check()
+        if len(positional) == 1 and not named and isinstance(positional[0], Iterator):
+            for row in positional[0]:
+                self.take(self.arrange((row,), {}) if self.names else [row], False)
+            return
+        values = self.arrange(positional, named)
+        if not any([isinstance(value, Iterator) for value in values]):
+            self.take(values, True)
+            return
+        for row in zip(*values, strict=True):
+            self.take(list(row), False)
+
+
+cdef object append_row(Intake self, PyObject** args, Py_ssize_t given, PyObject* keywords):
+    cdef PyObject* buffer = <PyObject*>self._buffer
+    cdef Lane* lane
+    if given != 1 or keywords or <object>buffer is None:
+        self.append_slowly(args, given, <tuple>keywords if keywords else ())
+        return None
+    lane = (<Buffer>buffer).lanes
+    if (<Buffer>buffer).fill < (<Buffer>buffer).limit and pack(
+        <Packer>lane.packer, <object>args[0], lane.rows + (<Buffer>buffer).fill * lane.row_bytes
+    ):
+        advance(<Buffer>buffer)
+    else:
+        (<Buffer>buffer).accept(make_batch((<Buffer>buffer).codecs, [<object>args[0]], False))
+    return None
+
+
+cdef inline bint pack_columns(Intake self, PyObject** args, Py_ssize_t given, tuple keywords) noexcept:
+    cdef Buffer buffer = self._buffer
+    cdef Py_ssize_t i
+    cdef Lane* lane
+    if buffer is None or buffer.fill >= buffer.limit or given + len(keywords) != buffer.columns:
+        return False
+    if keywords is not self.keywords:
+        if len(keywords) != len(self.keywords):
+            return False
+        for i in range(len(keywords)):
+            if PyTuple_GET_ITEM(keywords, i) != PyTuple_GET_ITEM(self.keywords, i):
+                return False
+    for i in range(buffer.columns):
+        lane = &buffer.lanes[self.order[i]]
+        if not pack(<Packer>lane.packer, <object>args[i], lane.rows + buffer.fill * lane.row_bytes):
+            return False
+    return True
+
+
+cdef object append_columns(Intake self, PyObject** args, Py_ssize_t given, PyObject* keywords):
+    names = <tuple>keywords if keywords else ()
+    if pack_columns(self, args, given, names):
+        advance(self._buffer)
+    else:
+        self.append_slowly(args, given, names)
+    return None
+
+
+cdef PyMethodDef row_method = PyMethodDef(
+    b"append",
+    <PyCFunction>append_row,
+    METH_FASTCALL | METH_KEYWORDS,
+    b"append($self, row)\n--\n\nAdd one row, or a Chunk. Its memory is yours again when the call returns.",
+)
+cdef PyMethodDef columns_method = PyMethodDef(
+    b"append",
+    <PyCFunction>append_columns,
+    METH_FASTCALL | METH_KEYWORDS,
+    b"append($self, /, *values, **columns)\n--\n\nAdd one row to every column, or to none.",
+)
+
+
+def append_method(type owner not None, bint table):
+    """`append` as a method of `owner` itself.
+
+    A `def` with `**columns` would build a dict for each row, and CPython takes its quickest path
+    to a C method only if that belongs to the object's exact type.
+    """
+    if not issubclass(owner, Intake):
+        raise TypeError(f"{owner} is not an appender")
+    return PyDescr_NewMethod(<PyTypeObject*>owner, &columns_method if table else &row_method)

@@ -1,0 +1,317 @@
+# cython: boundscheck=False, wraparound=False
+"""The fast way from a Python object to row bytes, for the forms that rows commonly take.
+
+A packer declines whatever it is not sure of. It never raises, calls Python code, allocates or lets
+go of the GIL, so it can write straight into a buffer that threads share.
+"""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
+from cpython.dict cimport PyDict_Next
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport Py_TYPE, PyObject
+from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
+from cpython.tuple cimport PyTuple_GET_ITEM
+from libc.math cimport fabs, isfinite
+from libc.stdint cimport INT64_MAX, int8_t, int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memchr, memset
+
+import math
+import sys
+
+import numpy as np
+from h5py import h5t
+
+cnp.import_array()
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_COMPACT_ASCII(object)
+    void* PyUnicode_DATA(object)
+    Py_ssize_t PyUnicode_GET_LENGTH(object)
+    int PyUnicode_Compare(object, object)
+
+cdef extern from "numpy/arrayscalars.h":
+    ctypedef struct PyLongLongScalarObject:
+        long long obval
+    ctypedef struct PyVoidScalarObject:
+        char* obval
+        void* descr
+
+cdef extern from *:
+    """
+    #define ARRAY_DESCR(array) ((void*)PyArray_DESCR((PyArrayObject*)(array)))
+    """
+    void* ARRAY_DESCR(object array)
+
+cdef enum:
+    MOST_CONVERTED = 4096  # past this many elements, numpy's vector loops convert faster
+    SCALAR_TYPES = 11
+
+cdef int NULL_PADDED = h5t.STR_NULLPAD
+cdef int SPACE_PADDED = h5t.STR_SPACEPAD
+cdef object VOID = np.void
+
+cdef void* scalar_types[SCALAR_TYPES]
+cdef int scalar_numbers[SCALAR_TYPES]
+for _i, _code in enumerate("dflihHBIL?b"):
+    _type = np.dtype(_code).type
+    scalar_types[_i] = <void*>_type
+    scalar_numbers[_i] = np.dtype(_code).num
+
+ctypedef union Number:
+    int8_t i1
+    int16_t i2
+    int32_t i4
+    int64_t i8
+    uint8_t u1
+    uint16_t u2
+    uint32_t u4
+    uint64_t u8
+    float f4
+    double f8
+
+
+cdef inline void reverse(char* data, Py_ssize_t size) noexcept:
+    cdef Py_ssize_t i
+    for i in range(size // 2):
+        data[i], data[size - 1 - i] = data[size - 1 - i], data[i]
+
+
+@cython.final
+cdef class Packer:
+    """Packs the values of one rule.
+
+    An `exact` packer takes only what h5py's own assignment is certain to store the same way.
+    """
+
+    def __init__(self, rule, bint exact=False):
+        shape = rule.shape if exact else [n for n in rule.shape if n != 1]
+        self.exact = exact
+        self.ndim = len(shape)
+        for axis in range(self.ndim):
+            self.dims[axis] = shape[axis]
+        self.dtype = rule.dtype
+        self.count = math.prod(shape)
+        self.item_bytes = rule.dtype.itemsize
+        self.nbytes = self.count * self.item_bytes
+        self.swapped = not rule.dtype.isnative
+        self.plain = not rule.narrowed and not rule.dtype.hasobject
+        self.kind = OTHER
+        if rule.kind in ("int", "bool"):
+            self.kind = INTEGER
+            self.low, self.high = rule.low, min(rule.high, INT64_MAX)
+        elif rule.kind == "float" and self.item_bytes in (4, 8):
+            self.kind = FLOAT
+            self.largest, self.finite = rule.high, rule.finite
+            self.lone_double = self.plain and not self.swapped and not self.ndim and self.item_bytes == 8
+        elif rule.kind == "text" and not (exact and rule.narrowed):
+            self.kind = TEXT
+            self.pad = rule.pad
+        elif rule.kind == "record" and not rule.dtype.hasobject:
+            self.kind = RECORD
+            self.names = tuple([sys.intern(str(name)) for name in rule.fields])
+            self.members = tuple([Packer(member, exact) for member in rule.fields.values()])
+            for name, packer in zip(self.names, self.members):
+                (<Packer>packer).offset = rule.dtype.fields[name][1]
+
+    cdef int learn(self, object value) except -1:
+        """Remember `value`'s dtype if it equals ours, so that `same_type` knows it by identity."""
+        if self.plain and (type(value) is cnp.ndarray or type(value) is VOID):
+            if value.dtype is not self.known and value.dtype == self.dtype:
+                self.known = value.dtype
+        return 0
+
+    cdef bint same_type(self, cnp.ndarray array) noexcept:
+        if ARRAY_DESCR(array) == <void*>self.known:
+            return True
+        return (
+            self.plain and not self.swapped and cnp.PyArray_ISNUMBER(array) and cnp.PyArray_ISNOTSWAPPED(array)
+            and cnp.PyArray_TYPE(array) == (<cnp.dtype>self.dtype).type_num
+        )
+
+    cdef bint fits(self, cnp.ndarray array) noexcept:
+        cdef cnp.npy_intp* dims = cnp.PyArray_DIMS(array)
+        cdef int axis, matched = 0
+        for axis in range(cnp.PyArray_NDIM(array)):
+            if matched < self.ndim and dims[axis] == self.dims[matched]:
+                matched += 1
+            elif self.exact or dims[axis] != 1:
+                return False
+        return matched == self.ndim
+
+    cdef bint pack_any(self, object value, char* out) noexcept:
+        if type(value) is cnp.ndarray:
+            return self.pack_array(<cnp.ndarray>value, out)
+        if self.ndim:
+            return self.pack_nested(value, 0, out)
+        return self.pack_element(value, out)
+
+    cdef bint pack_array(self, cnp.ndarray array, char* out) noexcept:
+        cdef const char* source = cnp.PyArray_BYTES(array)
+        cdef Py_ssize_t i, stride
+        cdef bint same
+        if not self.fits(array):
+            return False
+        same = self.same_type(array)
+        if cnp.PyArray_IS_C_CONTIGUOUS(array):
+            if same:
+                memcpy(out, source, self.nbytes)
+                return True
+            stride = cnp.PyArray_ITEMSIZE(array)
+        elif cnp.PyArray_NDIM(array) == 1:
+            stride = cnp.PyArray_STRIDE(array, 0)
+        else:
+            return False
+        if self.count > MOST_CONVERTED or not (same or cnp.PyArray_ISNOTSWAPPED(array)):
+            return False
+        if self.exact and not same:  # h5py leaves this conversion to HDF5, which refuses some
+            return False
+        for i in range(self.count):
+            if same:
+                memcpy(out + i * self.item_bytes, source + i * stride, self.item_bytes)
+            elif not self.load(cnp.PyArray_TYPE(array), source + i * stride, out + i * self.item_bytes):
+                return False
+        return True
+
+    cdef bint pack_nested(self, object value, int axis, char* out) noexcept:
+        cdef Py_ssize_t i, step = self.item_bytes
+        cdef PyObject** items
+        if not (type(value) is list or type(value) is tuple) or self.kind == RECORD and type(value) is tuple:
+            return False
+        if PySequence_Fast_GET_SIZE(value) != self.dims[axis]:
+            return False
+        items = PySequence_Fast_ITEMS(value)
+        if axis + 1 == self.ndim:
+            for i in range(self.dims[axis]):
+                if not self.pack_element(<object>items[i], out + i * step):
+                    return False
+            return True
+        for i in range(axis + 1, self.ndim):
+            step *= self.dims[i]
+        for i in range(self.dims[axis]):
+            if not self.pack_nested(<object>items[i], axis + 1, out + i * step):
+                return False
+        return True
+
+    cdef inline bint pack_element(self, object value, char* out) noexcept:
+        cdef int i, overflow = 0
+        cdef int64_t integer
+        if self.kind == RECORD:
+            return self.pack_record(value, out)
+        if self.kind == TEXT:
+            return self.pack_text(value, out)
+        if type(value) is int or type(value) is bool:
+            integer = PyLong_AsLongLongAndOverflow(value, &overflow)
+            return not overflow and self.store_integer(integer, out)
+        if type(value) is float:
+            return self.store_float(PyFloat_AS_DOUBLE(value), out)
+        for i in range(SCALAR_TYPES):
+            if <void*>Py_TYPE(value) == scalar_types[i]:  # each keeps its value at the same offset
+                return self.load(scalar_numbers[i], <char*>&(<PyLongLongScalarObject*><void*>value).obval, out)
+        return False
+
+    cdef bint pack_text(self, object value, char* out) noexcept:
+        cdef const char* text
+        cdef Py_ssize_t size
+        if type(value) is bytes:
+            text, size = PyBytes_AS_STRING(value), PyBytes_GET_SIZE(value)
+        elif type(value) is str and PyUnicode_IS_COMPACT_ASCII(value):
+            text, size = <const char*>PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value)
+        else:
+            return False
+        if size > self.item_bytes or (self.pad != NULL_PADDED and memchr(text, 0, size)):
+            return False
+        if self.pad == SPACE_PADDED and size and text[size - 1] == b" ":
+            return False
+        memcpy(out, text, size)
+        memset(out + size, 0, self.item_bytes - size)
+        return True
+
+    cdef bint pack_record(self, object value, char* out) noexcept:
+        cdef Py_ssize_t i, position = 0
+        cdef PyObject* key
+        cdef PyObject* item
+        cdef PyObject* member
+        if type(value) is VOID:
+            if (<PyVoidScalarObject*><void*>value).descr != <void*>self.known:
+                return False
+            memcpy(out, (<PyVoidScalarObject*><void*>value).obval, self.item_bytes)
+            return True
+        if type(value) is tuple:
+            if len(<tuple>value) != len(self.members):
+                return False
+        elif type(value) is not dict or self.exact or len(<dict>value) != len(self.members):
+            return False
+        for i in range(len(self.members)):
+            if type(value) is tuple:
+                item = PyTuple_GET_ITEM(value, i)
+            else:
+                PyDict_Next(value, &position, &key, &item)
+                if key != PyTuple_GET_ITEM(self.names, i):
+                    if type(<object>key) is not str or PyUnicode_Compare(<object>key, self.names[i]):
+                        return False
+            member = PyTuple_GET_ITEM(self.members, i)
+            if not pack(<Packer>member, <object>item, out + (<Packer>member).offset):
+                return False
+        return True
+
+    cdef bint load(self, int type_num, const char* source, char* out) noexcept:
+        """Convert one native number, which need not be aligned."""
+        cdef Number number
+        if type_num == cnp.NPY_FLOAT64:
+            memcpy(&number, source, 8)
+            return self.store_float(number.f8, out)
+        if type_num == cnp.NPY_FLOAT32:
+            memcpy(&number, source, 4)
+            return self.store_float(number.f4, out)
+        if type_num == cnp.NPY_INT64 or type_num == cnp.NPY_UINT64:
+            memcpy(&number, source, 8)
+            return (type_num == cnp.NPY_INT64 or number.i8 >= 0) and self.store_integer(number.i8, out)
+        if type_num == cnp.NPY_INT32 or type_num == cnp.NPY_UINT32:
+            memcpy(&number, source, 4)
+            return self.store_integer(number.i4 if type_num == cnp.NPY_INT32 else <int64_t>number.u4, out)
+        if type_num == cnp.NPY_INT16 or type_num == cnp.NPY_UINT16:
+            memcpy(&number, source, 2)
+            return self.store_integer(number.i2 if type_num == cnp.NPY_INT16 else <int64_t>number.u2, out)
+        if type_num == cnp.NPY_INT8 or type_num == cnp.NPY_UINT8:
+            memcpy(&number, source, 1)
+            return self.store_integer(number.i1 if type_num == cnp.NPY_INT8 else <int64_t>number.u1, out)
+        return type_num == cnp.NPY_BOOL and self.store_integer(source[0] != 0, out)
+
+    cdef inline bint store_integer(self, int64_t value, char* out) noexcept:
+        cdef Number number
+        if self.kind != INTEGER:
+            # A double holds these exactly, so a 4-byte float is rounded only once.
+            return -(<int64_t>1 << 53) <= value <= (<int64_t>1 << 53) and self.store_float(<double>value, out)
+        if not self.low <= value <= self.high:
+            return False
+        if self.item_bytes == 4:
+            number.u4 = <uint32_t>value
+            memcpy(out, &number, 4)
+        elif self.item_bytes == 8:
+            memcpy(out, &value, 8)
+        elif self.item_bytes == 2:
+            number.u2 = <uint16_t>value
+            memcpy(out, &number, 2)
+        else:
+            out[0] = <char>value
+        if self.swapped:
+            reverse(out, self.item_bytes)
+        return True
+
+    cdef inline bint store_float(self, double value, char* out) noexcept:
+        cdef float single
+        if self.kind != FLOAT:
+            if self.kind != INTEGER or not fabs(value) < 9e18 or <double><int64_t>value != value:
+                return False
+            return self.store_integer(<int64_t>value, out)
+        if not fabs(value) <= self.largest and (self.finite or isfinite(value)):
+            return False
+        if self.item_bytes == 8:
+            memcpy(out, &value, 8)
+        else:
+            single = <float>value
+            memcpy(out, &single, 4)
+        if self.swapped:
+            reverse(out, self.item_bytes)
+        return True

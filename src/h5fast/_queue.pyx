@@ -1,0 +1,119 @@
+"""Blocks on their way to the file: encoded by any thread, in any order, and committed in order."""
+
+cimport numpy as cnp
+
+from time import monotonic
+
+from h5fast._filters cimport Encoder, find_encoder
+
+cnp.import_array()
+
+# A thread that has claimed a block may itself be stuck, in a finalizer that needs a lock which we
+# hold. So no one waits for ever on a claim: after this many seconds they do the work again.
+cdef double PATIENCE = 1.0
+
+
+cdef class Queue:
+    def __init__(self, layouts, Sink sink not None, Crew crew not None):
+        self.sink, self.crew = sink, crew
+        self.blocks = []
+        self.encoders = [find_encoder(layout) for layout in layouts]
+        self.encodes = any([encoder is not None for encoder in self.encoders])
+
+    cdef int push(self, Block block) except -1:
+        block.ready = not self.encodes
+        self.blocks.append(block)
+        return self.crew.wake()
+
+    cdef int retire(self, Block block) except -1:
+        """`block` has left the queue."""
+        return 0
+
+    cdef int set_error(self, object error) except -1:
+        self.error = error
+        return 0
+
+    def report(self, error):
+        """Keep a failure in the background for the caller's next call. Workers rest until then."""
+        self.set_error(error)
+        self.crew.notify()
+
+    cdef int encode(self, Block block) except -1:
+        cdef list arrays = list(block.arrays), encoded = list(block.encoded)
+        cdef int generation = block.generation
+        cdef Py_ssize_t i, band, first, rows = block.rows, position = block.position
+        cdef Encoder encoder
+        block.encoders += 1
+        try:
+            for i, encoder in enumerate(self.encoders):
+                if encoder is not None and arrays[i] is not None:
+                    band = encoder.tiling.chunk_rows
+                    first = (band - position % band) % band
+                    if rows - first >= band:
+                        encoded[i] = encoder.encode(cnp.PyArray_BYTES(arrays[i]), first, (rows - first) // band)
+        finally:
+            block.encoders -= 1
+        if block.generation == generation and not block.ready:
+            block.encoded, block.ready = encoded, True
+        return self.crew.notify()
+
+    cdef bint encode_next(self) except -1:
+        """Encode a block that no one has claimed. Going no deeper than `depth` bounds the memory."""
+        cdef Block block
+        cdef Py_ssize_t i
+        for i in range(min(len(self.blocks), self.depth) if self.encodes else 0):
+            block = self.blocks[i]
+            if not block.ready and not block.encoders:
+                self.encode(block)
+                return True
+        return False
+
+    cdef int commit(self) except -1:
+        """Write the blocks at the head that are ready."""
+        cdef Block block
+        self.crew.enter()
+        try:
+            for _ in range(len(self.blocks)):
+                if not self.blocks or not (<Block>self.blocks[0]).ready:
+                    break
+                block = self.blocks[0]
+                self.sink.write(block)
+                del self.blocks[0]
+                self.retire(block)
+                self.set_error(None)
+                self.crew.notify()
+        finally:
+            self.crew.leave()
+        return self.crew.wake() if self.blocks else 0
+
+    cdef int drain(self, Py_ssize_t target) except -1:
+        """Work until the sink has written `target` rows."""
+        cdef Block head, awaited = None
+        cdef double since = 0
+        while self.blocks and self.sink.written < target:
+            head = self.blocks[0]
+            if head.ready:
+                self.commit()
+            elif not self.encode_next():
+                if head is not awaited:
+                    awaited, since = head, monotonic()
+                if monotonic() - since < PATIENCE:
+                    self.crew.wait(PATIENCE / 10)
+                else:
+                    self.encode(head)
+        return 0
+
+    def work(self):
+        """One step of a worker. Returns whether there was anything to do."""
+        if self.error is not None or not self.blocks:
+            return False
+        try:
+            if (<Block>self.blocks[0]).ready:
+                if not self.crew.busy:
+                    self.commit()
+                    return True
+                self.crew.missed = True
+            return self.encode_next()
+        except Exception as error:
+            self.report(error)
+            return False

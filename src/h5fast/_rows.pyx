@@ -1,0 +1,95 @@
+"""Whatever a caller gives as a row, or as rows, into a checked array in the column's own type."""
+
+from libc.string cimport memcpy
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from h5fast._pack cimport pack
+
+from h5fast._cast import cast, field_names
+
+cnp.import_array()
+
+
+cdef bint has_strings(rule) except -1:
+    return rule.kind == "text" or any([has_strings(member) for member in rule.fields.values()])
+
+
+cdef bint is_bytes(value) except -1:
+    return isinstance(value, (bytes, bytearray)) or (type(value) is memoryview and value.format in "Bc")
+
+
+cdef class Codec:
+    """Checks and converts the rows of one column. Its results are C-contiguous, and may share memory."""
+
+    def __init__(self, layout, bint strict):
+        self.layout, self.rule = layout, layout.rule
+        self.where = layout.where
+        self.strict = strict
+        self.row_bytes = layout.row_bytes
+        self.has_objects = layout.rule.dtype.hasobject
+        self.takes_bytes = not self.has_objects and not has_strings(layout.rule)
+        self.packer = Packer(layout.rule)
+
+    cdef cnp.ndarray blank(self, Py_ssize_t count):
+        """Room for `count` rows; zeros, so that the padding in a record holds no stray memory."""
+        return np.zeros((count, *self.rule.shape), self.rule.dtype)
+
+    cdef cnp.ndarray row(self, object value):
+        cdef cnp.ndarray array
+        self.packer.learn(value)
+        if type(value) is cnp.ndarray:
+            array = <cnp.ndarray>value
+            if self.packer.same_type(array) and self.packer.fits(array) and cnp.PyArray_IS_C_CONTIGUOUS(array):
+                return array
+        elif self.takes_bytes and is_bytes(value):
+            return self.from_bytes(value, 1)
+        elif not self.has_objects:
+            array = self.blank(1)
+            if pack(self.packer, value, cnp.PyArray_BYTES(array)):
+                return array
+        return self.checked(value, self.rule.shape)
+
+    cdef cnp.ndarray rows(self, object values):
+        """The first axis of the result counts the rows."""
+        cdef cnp.ndarray array, one
+        cdef Py_ssize_t i
+        cdef char* out
+        if self.takes_bytes and is_bytes(values):
+            return self.from_bytes(values, memoryview(values).nbytes // self.row_bytes)
+        names = field_names(values) if self.rule.kind == "record" else None
+        if names:
+            if np.ndim(values[names[0]]):
+                return self.checked(values, (len(values[names[0]]), *self.rule.shape))
+        elif hasattr(values, "__array__") or type(values) is memoryview:
+            values = np.asanyarray(values)
+            if values.ndim and len(values) and values.dtype.kind != "O" and self.rule.kind != "ragged":
+                return self.checked(values, (len(values), *self.rule.shape))
+        if (
+            not isinstance(values, Iterable) or isinstance(values, (str, bytes, bytearray))
+            or names or hasattr(values, "keys") or getattr(values, "ndim", 1) == 0
+        ):
+            raise TypeError(f"{self.where}: expected an array or a sequence of rows, got {type(values).__name__}")
+        items = tuple(values)
+        array = self.blank(len(items))
+        for i, item in enumerate(items):
+            out = cnp.PyArray_BYTES(array) + i * self.row_bytes
+            if self.has_objects:
+                array[i:i + 1] = self.row(item)[None]
+            elif not pack(self.packer, item, out):
+                one = self.row(item)
+                memcpy(out, cnp.PyArray_BYTES(one), self.row_bytes)
+        return array
+
+    cdef cnp.ndarray from_bytes(self, object raw, Py_ssize_t count):
+        view = memoryview(raw)
+        if view.nbytes != count * self.row_bytes:
+            raise ValueError(f"{self.where}: expected raw rows of {self.row_bytes} bytes, got {view.nbytes} bytes")
+        shape = (count, *self.rule.shape)
+        array = np.ndarray(shape, self.rule.dtype, view if view.c_contiguous else view.tobytes())
+        return self.checked(array, shape) if self.rule.narrowed else array
+
+    cdef cnp.ndarray checked(self, object value, tuple shape):
+        return cast(value, self.rule, shape, self.strict, self.where)

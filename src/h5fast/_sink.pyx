@@ -1,0 +1,133 @@
+"""Writes blocks to the datasets of all their columns, in lock step. Needs h5py's lock.
+
+This is compiled so that Ctrl-C cannot land between a write and the record of it.
+"""
+
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
+
+import sys
+
+from h5fast._filters cimport Encoded
+from h5fast._slab cimport Slab
+
+from h5fast._errors import DatasetFullError
+
+cdef extern from "Python.h":
+    PyObject* PyTuple_GET_ITEM(PyObject*, Py_ssize_t) nogil
+
+
+cdef Py_ssize_t stored_bytes(Block block, tuple slabs) except -1:
+    """About how much of a file the whole block takes."""
+    cdef Py_ssize_t total = 0
+    cdef Encoded encoded
+    cdef Slab slab
+    for slab, encoded in zip(slabs, block.encoded):
+        total += block.rows * slab.tiling.row_bytes
+        if encoded is not None:
+            total += encoded.nbytes - encoded.count * slab.tiling.chunk_bytes
+    return total
+
+
+cdef class Sink:
+    """The end of a buffer. Its slabs may change between writes, when a run goes on in a new file.
+
+    `length` is the rows in the present slabs when last seen, `earlier` the rows in those before, and
+    `written` the rows that went through here. `admit(sink, rows, bytes)`, if set, runs before each
+    write: it may bind other slabs, and returns how many rows may go. `period` is the most rows that
+    it will let into one file, if that is known.
+    """
+
+    def __init__(self, Py_ssize_t earlier=0, bint ahead=True):
+        self.earlier, self.ahead = earlier, ahead
+        self.slabs = self.files = ()
+        self.max_rows = sys.maxsize
+
+    def bind(self, slabs):
+        """Go on in `slabs`, or wait with none."""
+        cdef Slab slab
+        self.earlier += self.length
+        self.length = 0
+        self.slabs = tuple(slabs)
+        self.files = tuple({id(slab.space): slab for slab in self.slabs}.values())
+        self.live = False
+        for slab in self.slabs:
+            self.max_rows = min(self.max_rows, slab.max_rows)
+        self.measure()
+        self.live = all([slab.live for slab in self.slabs])
+
+    cpdef Py_ssize_t measure(self) except -1:
+        """Look up the length of the columns, which the user may have changed."""
+        cdef Py_ssize_t length, first = -1
+        cdef Slab slab
+        if self.live or not self.slabs:
+            return self.length
+        for slab in self.slabs:
+            length = slab.measure()
+            if length < 0:
+                raise ValueError(f"{slab.where}: expected rows of shape {slab.layout.dims}, but it was resized")
+            if first >= 0 and length != first:
+                raise ValueError(
+                    f"expected columns of equal length, but {self.slabs[0].layout.where} has {first} rows "
+                    f"and {slab.where} has {length}"
+                )
+            first = length
+        self.length = first
+        return first
+
+    cdef int refuse_overfill(self, Py_ssize_t held, Py_ssize_t count) except -1:
+        cdef Slab slab
+        for slab in self.slabs:
+            if count > slab.max_rows - held:
+                raise DatasetFullError(
+                    f"{slab.where} is full: maxshape allows {slab.max_rows} rows, and it has {held}, "
+                    f"so {count} more do not fit"
+                )
+        return 0
+
+    cdef int write(self, Block block) except -1:
+        """Write what remains of `block`. After an error, `block.done` says where to go on."""
+        cdef Py_ssize_t count
+        while block.done < block.rows:
+            count = block.rows - block.done
+            if self.admit is not None:
+                size = stored_bytes(block, self.slabs) if self.slabs else block.nbytes
+                count = self.admit(self, count, size / block.rows)
+            self.write_some(block, count)
+        return 0
+
+    cdef int write_some(self, Block block, Py_ssize_t count) except -1:
+        cdef tuple slabs = self.slabs
+        cdef Py_ssize_t i, begun = 0, columns = len(slabs), start = self.measure()
+        cdef int64_t cost = 2 * block.weight
+        cdef Slab slab
+        if columns != len(block.arrays):
+            raise ValueError("the file is closed")
+        self.refuse_overfill(start, count)
+        try:
+            for i, slab in enumerate(slabs):
+                cost += slab.stage(block, i, start, count)
+            for slab in self.files:
+                end = slab.end_of_file()  # also finds a closed Python file object, before a write does
+                if slab.space is not None:
+                    slab.space.reserve(end, cost, self.ahead)
+            with nogil:
+                while begun < columns:
+                    begun += 1
+                    (<Slab>PyTuple_GET_ITEM(<PyObject*>slabs, begun - 1)).put()
+                for i in range(columns):
+                    (<Slab>PyTuple_GET_ITEM(<PyObject*>slabs, i)).publish()
+        except BaseException:
+            for slab in slabs[:begun]:
+                try:
+                    slab.undo()
+                except Exception:  # the first error is the one that explains
+                    pass
+            raise
+        finally:
+            for slab in slabs:
+                slab.unstage()
+        block.done += count
+        self.written += count
+        self.length = start + count
+        return 0

@@ -1,0 +1,236 @@
+"""Grows and writes one dataset. Every method needs h5py's lock."""
+
+cimport numpy as cnp
+from libc.math cimport sqrt
+from libc.string cimport memcmp, memcpy, memset
+
+import numpy as np
+from h5py import h5s
+
+from h5fast._filters cimport find_encoder
+from h5fast._hdf5 cimport H5P_DEFAULT, H5S_SELECT_SET, h5, raise_error
+
+cnp.import_array()
+
+cdef enum:
+    INDEX_NODE = 16 << 10  # what one write may add to a small chunk index
+    MOST_OWED = 256 << 10
+
+
+cdef class Slab:
+    """Appends to the dataset `dataset`, an id opened through the file id `file`.
+
+    A write has three steps, so that columns move together: `stage` does all that needs Python and
+    changes nothing, `put` writes, and `publish` follows once every column is written. A `live` slab
+    is the only writer of a dataset in SWMR mode, and shows each write to readers.
+    """
+
+    def __init__(self, layout, dataset, file, Space space, bint live=False):
+        shape = (1, *layout.dims)
+        self.layout, self.dataset, self.file, self.space, self.live = layout, dataset, file, space, live
+        self.where = layout.where
+        self.selections = (h5s.create_simple(shape), h5s.create_simple(shape))
+        self.memory_space, self.file_space = self.selections[0].id, self.selections[1].id
+        self.id, self.file_id, self.memory_type = dataset.id, file.id, layout.memory_type.id
+        self.tiling = Tiling(layout)
+        self.encoder = find_encoder(layout)
+        self.direct, self.filtered = layout.direct, bool(layout.filters)
+        self.has_objects = layout.rule.dtype.hasobject
+        self.max_rows = layout.max_rows
+        for axis, size in enumerate(shape):
+            self.dims[axis] = size
+        threshold, alignment = file.get_access_plist().get_alignment()
+        self.chunk_overhead = 48 + 16 * len(shape) + (alignment if self.tiling.chunk_bytes >= threshold else 0)
+        if self.filtered:  # data that will not compress comes out a little larger
+            self.chunk_overhead += self.tiling.chunk_bytes // 64 + 64
+
+    cdef int check(self, int64_t status) except -1 nogil:
+        if status < 0:
+            with gil:
+                return raise_error(self.where)
+        return 0
+
+    cdef Py_ssize_t measure(self) except -2:
+        """The number of rows now, or -1 if someone has resized another axis."""
+        cdef hsize_t dims[H5S_MAX_RANK]
+        cdef hid_t space = h5.H5Dget_space(self.id)
+        if space < 0 and not self.dataset.valid:
+            raise ValueError(f"{self.where}: its file is closed")
+        self.check(space)
+        try:
+            self.check(h5.H5Sget_simple_extent_dims(space, dims, NULL))
+        finally:
+            h5.H5Sclose(space)
+        if memcmp(&dims[1], &self.dims[1], (self.tiling.rank - 1) * sizeof(hsize_t)):
+            return -1
+        self.dims[0] = dims[0]
+        return dims[0]
+
+    cdef int64_t end_of_file(self) except -1:
+        cdef hsize_t size
+        self.check(h5.H5Fget_filesize(self.file_id, &size))
+        return size
+
+    cdef int resize(self, Py_ssize_t length) except -1 nogil:
+        self.dims[0] = length
+        return self.check(h5.H5Dset_extent(self.id, self.dims))
+
+    cdef int write_rows(self, Py_ssize_t start, Py_ssize_t count, const char* rows) except -1 nogil:
+        """The general path: any rows within the extent, through HDF5's conversion, cache and filters."""
+        cdef hsize_t origin[H5S_MAX_RANK]
+        cdef hsize_t shape[H5S_MAX_RANK]
+        cdef int rank = self.tiling.rank
+        if self.has_objects:
+            with gil:
+                return self.write_objects(start, count, rows)
+        memset(origin, 0, rank * sizeof(hsize_t))
+        memcpy(shape, self.dims, rank * sizeof(hsize_t))
+        origin[0], shape[0] = start, count
+        self.check(h5.H5Sset_extent_simple(self.memory_space, rank, shape, NULL))
+        self.check(h5.H5Sset_extent_simple(self.file_space, rank, self.dims, NULL))
+        self.check(h5.H5Sselect_hyperslab(self.file_space, H5S_SELECT_SET, origin, NULL, shape, NULL))
+        return self.check(
+            h5.H5Dwrite(self.id, self.memory_type, self.memory_space, self.file_space, H5P_DEFAULT, rows)
+        )
+
+    cdef int write_objects(self, Py_ssize_t start, Py_ssize_t count, const char* rows) except -1:
+        """Variable-length values are Python objects, which only h5py's own write converts."""
+        shape = (count, *self.layout.dims)
+        first = (rows - cnp.PyArray_BYTES(self.array)) // self.array.itemsize
+        values = self.array.reshape(-1)[first:first + count * self.tiling.row_bytes // self.array.itemsize]
+        selection = self.dataset.get_space()
+        selection.select_hyperslab((start, *[0] * len(self.layout.dims)), shape)
+        self.dataset.write(h5s.create_simple(shape), selection, values, self.layout.memory_type)
+        return 0
+
+    cdef int write_chunk(self, const hsize_t* origin, Stored chunk) except -1 nogil:
+        return self.check(h5.H5Dwrite_chunk(self.id, H5P_DEFAULT, chunk.mask, origin, chunk.size, chunk.data))
+
+    cdef int forget_chunk(self, Py_ssize_t start) except -1 nogil:
+        """Make HDF5 forget the chunk at row `start`, by asking after another.
+
+        It remembers the chunk that it touched last, but after H5Dwrite_chunk without its new filter
+        mask, and would misread it.
+        """
+        cdef hsize_t origin[H5S_MAX_RANK]
+        cdef hsize_t size
+        memset(origin, 0, sizeof(origin))
+        origin[0] = 0 if start else self.tiling.chunk_rows
+        if origin[0] <= self.dims[0] and <Py_ssize_t>origin[0] < self.max_rows:
+            h5.H5Dget_chunk_storage_size(self.id, origin, &size)  # fails if there is none, which serves too
+        return 0
+
+    cdef int64_t stage(self, Block block, Py_ssize_t column, Py_ssize_t start, Py_ssize_t count) except -1:
+        """Prepare to write the block's next `count` rows at `start`. Returns the most that takes on disk."""
+        cdef Py_ssize_t band = self.tiling.chunk_rows, tiles = self.tiling.tiles, skip, i
+        cdef Encoded encoded = block.encoded[column]
+        cdef int64_t cost
+        self.start, self.count = start, count
+        self.head = min(count, (band - start % band) % band)
+        self.bands = (count - self.head) // band
+        if block.arrays[column] is None and (self.bands * band != count or block.done % band):
+            block.arrays[column] = self.decode(encoded)
+        self.array = block.arrays[column]
+        self.rows, self.chunks = NULL, NULL
+        if self.array is not None:
+            self.rows = cnp.PyArray_BYTES(self.array) + block.done * self.tiling.row_bytes
+        cost = self.bands * tiles * self.tiling.chunk_bytes
+        if self.bands and self.filtered:
+            skip = -1 if encoded is None else block.done + self.head - encoded.first_row
+            if skip < 0 or skip % band or (skip // band + self.bands) * tiles > encoded.count:
+                encoded, skip = self.encode(self.rows, self.head, self.bands), 0
+            if encoded is not None:
+                self.encoded, self.chunks, cost = encoded, encoded.chunks + skip // band * tiles, 0
+                for i in range(self.bands * tiles):
+                    cost += self.chunks[i].size
+        if not self.chunks and (self.filtered or not self.direct):
+            self.head, self.bands, cost = count, 0, 0
+        elif self.bands and self.tiling.last_cut and self.scratch is None:
+            self.scratch = np.empty(self.tiling.chunk_bytes, np.uint8)
+            self.tile = cnp.PyArray_BYTES(self.scratch)
+        cost += self.bands * tiles * self.chunk_overhead + self.stage_edges()
+        if cost:  # an extensible array grows by blocks of about the square root of its size
+            cost += INDEX_NODE + <int64_t>(96 * sqrt(<double>(start + count) / band * tiles))
+        return cost
+
+    cdef int64_t stage_edges(self) except -1:
+        """The disk space for the bands that go through HDF5's cache, unless it is counted already."""
+        cdef Py_ssize_t band = self.tiling.chunk_rows
+        cdef Py_ssize_t first = max(self.start // band, self.owed_until)
+        cdef Py_ssize_t new = max((self.start + self.count - 1) // band + 1 - first - self.bands, 0)
+        self.owing = new * self.tiling.tiles * (self.tiling.chunk_bytes + self.chunk_overhead)
+        return self.owing
+
+    cdef Encoded encode(self, const char* rows, Py_ssize_t first_row, Py_ssize_t bands):
+        """Encode rows that no worker has; None leaves them to HDF5."""
+        return None if self.encoder is None else self.encoder.encode(rows, first_row, bands)
+
+    cdef object decode(self, Encoded encoded):
+        raise ValueError(
+            f"{self.where} was resized after a Chunk was accepted, so its {self.start} rows no longer "
+            f"end on a chunk boundary (every {self.tiling.chunk_rows} rows)"
+        )
+
+    cdef int put(self) except -1 nogil:
+        cdef hsize_t origin[H5S_MAX_RANK]
+        cdef Py_ssize_t band, tile, row = self.head
+        cdef Stored chunk = Stored(NULL, self.tiling.chunk_bytes, 0)
+        self.resize(self.start + self.count)
+        if self.head:
+            self.put_edge(self.start, self.head, self.rows)
+        for band in range(self.bands):
+            origin[0] = self.start + row
+            for tile in range(self.tiling.tiles):
+                self.tiling.locate(tile, origin)
+                if self.chunks:
+                    chunk = self.chunks[band * self.tiling.tiles + tile]
+                else:
+                    chunk.data = self.tiling.gather(self.rows + row * self.tiling.row_bytes, tile, self.tile)
+                if chunk.mask:
+                    # HDF5 records a mask only if the size changes, and early allocation may have
+                    # put a chunk of this very size here.
+                    self.write_chunk(origin, Stored(b"--", 1 + (chunk.size == 1), chunk.mask))
+                self.write_chunk(origin, chunk)
+            row += self.tiling.chunk_rows
+        if chunk.mask:
+            self.forget_chunk(origin[0])
+        if row < self.count:
+            self.put_edge(self.start + row, self.count - row, self.rows + row * self.tiling.row_bytes)
+        return 0
+
+    cdef int put_edge(self, Py_ssize_t start, Py_ssize_t count, const char* rows) except -1 nogil:
+        """Write rows that are not whole bands, or that only HDF5 can encode."""
+        return self.write_rows(start, count, rows)
+
+    cdef int publish(self) except -1 nogil:
+        cdef Py_ssize_t band = self.tiling.chunk_rows, end = self.start + self.count
+        self.owed_until = (end - 1) // band + 1
+        self.owed += self.owing
+        if self.space is not None:
+            self.space.owed += self.owing
+        # Emptying the cache now and then keeps the space held for it small. Doing so just as a band
+        # ends avoids compressing that band twice.
+        if self.live or (self.owed > MOST_OWED and end // band > self.start // band):
+            self.check(h5.H5Dflush(self.id))
+            self.settle()
+        return 0
+
+    def flushed(self):
+        """Note that the file was flushed."""
+        self.settle()
+
+    cdef void settle(self) noexcept nogil:
+        """Note that HDF5 has nothing cached for this dataset."""
+        if self.space is not None:
+            self.space.owed -= self.owed
+        self.owed = 0
+        if self.filtered:  # a part-filled chunk will move when it is written again
+            self.owed_until = 0
+
+    cdef int undo(self) except -1:
+        """Take back a write that failed, so that no zero row stays."""
+        self.owed_until = 0
+        return self.resize(self.start)
+
+    cdef void unstage(self) noexcept:
+        self.array = self.encoded = None
