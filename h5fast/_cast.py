@@ -7,6 +7,7 @@ as h5py would convert them; shapes are checked either way.
 import math
 import numbers
 import reprlib
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -103,10 +104,11 @@ def _number(value: Any, rule: Rule, where: str) -> Any:
 def _from_objects(array: NDArray[Any], rule: Rule, where: str) -> NDArray[Any]:
     values = [_number(value, rule, where) for value in array.flat]
     whole = rule.kind in ("int", "bool")
+    low, high = (rule.low, rule.high) if whole else (-(top := min(float(rule.high), sys.float_info.max)), top)
     for value in values:
         if isinstance(value, complex) or (not whole and (value != value or abs(value) == math.inf)):
             continue
-        if value != value or not int(rule.low) <= value <= int(rule.high) or (whole and value != int(value)):
+        if value != value or not low <= value <= high or (whole and value != int(value)):
             raise _out_of_range(rule, value, where)
     wide = rule.dtype if whole else np.promote_types(rule.dtype, "f8")
     return np.array([int(value) for value in values] if whole else values, wide)

@@ -1,14 +1,14 @@
 """Describes and creates growable datasets: `Column` and `create_dataset`."""
 
+import copy
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import h5py
 import numpy as np
 
 from h5fast._dataset import Dataset
-from h5fast._layout import describe
 from h5fast._options import optional_count, whole_number
 from h5fast._overlay import memory_file
 
@@ -82,25 +82,35 @@ def create(
     return dataset
 
 
-def check_match(dataset: Any, model: h5py.Dataset, chunks: bool, filters: bool) -> None:
-    """Refuse a `dataset` that differs from `model`; in its chunks and filters only if asked."""
+def facts_of(dataset: h5py.Dataset) -> dict[str, Any]:
+    """What can differ between two datasets, in the words of messages."""
+    dtype = dataset.dtype
+    return {
+        "row shape": dataset.shape[1:] if dataset.shape else None,
+        "type": (dtype, dtype.metadata) if dtype.metadata and dtype.kind != "S" else dtype,
+        "maxshape": dataset.maxshape,
+        "chunks": dataset.chunks,
+        "filters": _filters(dataset),
+    }
+
+
+def check_match(dataset: Any, model: h5py.Dataset, ignore: Collection[str] = ()) -> None:
+    """Refuse a `dataset` that differs from `model` in any fact but those to `ignore`."""
     if not isinstance(dataset, h5py.Dataset):
         raise TypeError(f"expected a dataset at {dataset.name!r}, found a {type(dataset).__name__}")
+    found = facts_of(dataset)
+    for what, expected in facts_of(model).items():
+        if what not in ignore and (type(found[what]) is not type(expected) or found[what] != expected):
+            raise ValueError(f"dataset {dataset.name!r}: expected {what} {expected}, found {found[what]}")
 
-    def facts(each: h5py.Dataset) -> dict[str, Any]:
-        return {
-            "row shape": each.shape[1:] if each.shape else None,
-            "type": (each.dtype, each.dtype.metadata),
-            "maxshape": each.maxshape,
-            "chunks": each.chunks if chunks else None,
-            "filters": _filters(each) if filters else None,
-        }
 
-    found = facts(dataset)
-    for what, expected in facts(model).items():
-        if found[what] != expected:
-            shown = [value[0] if what == "type" and not value[1] else value for value in (expected, found[what])]
-            raise ValueError(f"dataset {dataset.name!r}: expected {what} {shown[0]}, found {shown[1]}")
+def with_chunks_of(dataset: Any, column: Column) -> Column:
+    """`column`, with the chunk length of the existing `dataset` if it leaves that open."""
+    if column.chunk_rows or not getattr(dataset, "chunks", None):
+        return column
+    column = copy.copy(column)
+    column.chunk_rows = dataset.chunks[0]
+    return column
 
 
 def _filters(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...]]]:
@@ -136,10 +146,9 @@ def create_dataset(
     column = Column(row_shape, dtype, chunk_rows=chunk_rows, **h5py_options)
     if not (exist_ok and name is not None and name in group):
         return Dataset(create(group, name, column, max_rows, chunks), strict=column.strict)
+    existing = group[name]
     with memory_file() as scratch:
-        existing = group[name]
-        rows = existing.chunks[0] if getattr(existing, "chunks", None) else None
-        column.chunk_rows = column.chunk_rows or rows  # some filters' parameters depend on the chunks
-        model = create(scratch, "model", column, max_rows, chunks)
-        check_match(existing, model, chunks=bool(chunks or chunk_rows), filters=bool(describe(model).filters))
+        model = create(scratch, "model", with_chunks_of(existing, column), max_rows, chunks)
+        unasked = ["chunks"] * (not chunks and not chunk_rows) + ["filters"] * (not _filters(model))
+        check_match(existing, model, ignore=unasked)
     return Dataset(existing, strict=column.strict)

@@ -21,6 +21,8 @@ class Overlay:
         self.fd = fd
         self.size = 0 if fd is None else os.fstat(fd).st_size
         self.pages: dict[int, bytearray] = {}
+        # Bytes that cover the file's without freezing the rest of their page, as a live file needs.
+        self.pinned = (0, b"")
         self._position = 0
 
     def get(self, start: int, size: int) -> bytearray:
@@ -47,6 +49,10 @@ class Overlay:
         for page, inside, outside in _pages(start, len(view)) if self.pages else ():
             if page in self.pages:
                 view[outside] = self.pages[page][inside]
+        at, pinned = self.pinned
+        low, high = max(start, at), min(start + len(view), at + len(pinned))
+        if low < high:
+            view[low - start : high - start] = pinned[low - at : high - at]
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> None:
         self._position = offset + (self.size if whence == os.SEEK_END else 0)

@@ -110,13 +110,14 @@ cdef class Slab:
         """Make HDF5 forget the chunk at row `start`, by asking after another.
 
         It remembers the chunk that it touched last, but after H5Dwrite_chunk without its new filter
-        mask, and would misread it.
+        mask, and would misread it. The extent may grow, to hold that other: the caller sets it after.
         """
         cdef hsize_t origin[H5S_MAX_RANK]
         cdef hsize_t size
         memset(origin, 0, sizeof(origin))
         origin[0] = 0 if start else self.tiling.chunk_rows
-        if origin[0] <= self.dims[0] and <Py_ssize_t>origin[0] < self.max_rows:
+        if <Py_ssize_t>origin[0] < self.max_rows:
+            self.resize(max(self.dims[0], origin[0] + 1))
             h5.H5Dget_chunk_storage_size(self.id, origin, &size)  # fails if there is none, which serves too
         return 0
 
@@ -143,7 +144,7 @@ cdef class Slab:
                 self.encoded, self.chunks, cost = encoded, encoded.chunks + skip // band * tiles, 0
                 for i in range(self.bands * tiles):
                     cost += self.chunks[i].size
-        if not self.chunks and (self.filtered or not self.direct):
+        if self.bands and not self.chunks and (self.filtered or not self.direct):
             self.head, self.bands, cost = count, 0, 0
         elif self.bands and self.tiling.last_cut and self.scratch is None:
             self.scratch = np.empty(self.tiling.chunk_bytes, np.uint8)
@@ -194,6 +195,7 @@ cdef class Slab:
             row += self.tiling.chunk_rows
         if chunk.mask:
             self.forget_chunk(origin[0])
+            self.resize(self.start + self.count)
         if row < self.count:
             self.put_edge(self.start + row, self.count - row, self.rows + row * self.tiling.row_bytes)
         return 0

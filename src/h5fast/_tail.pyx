@@ -55,7 +55,6 @@ cdef class TailSlab(Slab):
         cdef Py_ssize_t held = length % self.tiling.chunk_rows
         self.tail = self.blank.copy()
         if held:
-            self.forget_chunk(length - held)
             mask, data = self.dataset.read_direct_chunk((length - held, *[0] * (self.tiling.rank - 1)))
             self.tail[:held] = self.workshop.decode(mask, data)[:held]
             self.stored_size, self.stored_unfiltered = len(data), mask == self.unfiltered

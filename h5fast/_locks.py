@@ -1,0 +1,206 @@
+"""One writer to a file, and files that appear whole or not at all.
+
+The lock is a Linux open-file-description lock on the data file itself. It dies with its process,
+leaves nothing behind, and can be probed without being taken.
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import struct
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from h5py._objects import phil
+
+from h5fast._errors import FileBusyError
+from h5fast._forks import Guard
+
+StrPath = str | os.PathLike[str]
+
+_FLOCK = struct.Struct("@hhqqi4x")  # type, whence, start, length, pid
+# Far past any data, for file systems whose locks are mandatory. Whoever changes the file locks
+# this byte; a writer of rows locks the next one too.
+_OWNER_BYTE = 2**62
+
+
+def resolve(path: StrPath) -> str:
+    """`path`, proof against a later change of directory, and the target if it is a link."""
+    return os.path.realpath(os.fsdecode(path))
+
+
+def _fcntl(fd: int, command: str, kind: int, start: int, length: int) -> int:
+    if sys.platform != "linux":
+        raise OSError(errno.ENOTSUP, "h5fast can own, follow and recover files only on Linux")
+    request = _FLOCK.pack(kind, os.SEEK_SET, start, length, 0)
+    return _FLOCK.unpack(fcntl.fcntl(fd, getattr(fcntl, command), request))[0]
+
+
+def is_live(fd: int) -> bool:
+    """Whether a writer of rows holds the file."""
+    return _fcntl(fd, "F_OFD_GETLK", fcntl.F_RDLCK, _OWNER_BYTE + 1, 1) != fcntl.F_UNLCK
+
+
+def is_edited(fd: int) -> bool:
+    """Whether HDF5's own lock shows that some program has the file open to write, outside SWMR mode."""
+    try:
+        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    fcntl.flock(fd, fcntl.LOCK_UN)
+    return False
+
+
+def is_at(fd: int, path: str) -> bool:
+    """Whether `path` still names the file that `fd` has open."""
+    try:
+        return os.path.samestat(os.fstat(fd), os.stat(path))
+    except FileNotFoundError:
+        return False
+
+
+def write_at(fd: int, offset: int, data: Any) -> None:
+    """Write all of `data`, which one system call need not."""
+    view = memoryview(data)
+    while view:
+        count = os.pwrite(fd, view, offset)
+        view, offset = view[count:], offset + count
+
+
+def busy(path: str) -> FileBusyError:
+    return FileBusyError(errno.EBUSY, "a live writer holds the file", path)
+
+
+def exists(path: str, why: str) -> FileExistsError:
+    return FileExistsError(errno.EEXIST, why, path)
+
+
+class Lock:
+    """The file at `path`, open and locked. Raises FileBusyError if someone else has it."""
+
+    def __init__(self, path: str, *, writer: bool = True, create: bool = False) -> None:
+        self.path = path
+        flags = os.O_RDWR | (os.O_CREAT | os.O_NOFOLLOW if create else 0)
+        while True:
+            with phil:  # no fork may come between the descriptor and its guard
+                self._file = open(os.open(path, flags, 0o666), "r+b", buffering=0)  # noqa: SIM115
+                self.fd = self._file.fileno()
+                self._guard = Guard(os.fstat(self.fd))
+            try:
+                if is_edited(self.fd):
+                    raise busy(path)
+                _fcntl(self.fd, "F_OFD_SETLK", fcntl.F_WRLCK, _OWNER_BYTE, 2 if writer else 1)
+            except OSError as error:
+                self._close()
+                raise busy(path) if error.errno in (errno.EAGAIN, errno.EACCES) else error from None
+            if is_at(self.fd, path):
+                return
+            self.release()  # renamed over while we looked
+
+    def _close(self) -> None:
+        self._file.close()
+        self._guard.end()
+
+    def release(self) -> None:
+        if not self._file.closed:
+            # Closing is not enough: a child that is just being forked shares the lock.
+            _fcntl(self.fd, "F_OFD_SETLK", fcntl.F_UNLCK, _OWNER_BYTE, 2)
+            self._close()
+
+    def __enter__(self) -> "Lock":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+
+def claim(path: str, mode: str) -> Lock | None:
+    """Lock the file at `path` for a writer in `mode`; None if there is none yet."""
+    try:
+        if mode != "x":
+            return Lock(path)
+        with open(path, "rb") as file:
+            raise busy(path) if is_live(file.fileno()) else exists(path, "the file exists, and the mode is 'x'")
+    except FileNotFoundError:
+        if not os.path.isdir(os.path.dirname(path)):
+            raise
+        return None
+
+
+def draft_path(path: str) -> str:
+    """Where a new version of `path` is written. The name is fixed, so what a kill leaves is reused."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name}.new")
+
+
+def remove_draft(path: str) -> bool:
+    """Remove what a killed writer left of a new `path`, if anything."""
+    try:
+        with Lock(draft_path(path), writer=False) as lock:
+            os.unlink(lock.path)
+    except (FileNotFoundError, FileBusyError):
+        return False
+    return True
+
+
+class Draft(Lock):
+    """A locked file with the content `image`, which `publish` moves to `target`, lock and all."""
+
+    def __init__(self, target: str, image: bytes, *, writer: bool = True) -> None:
+        self.target = target
+        deadline = time.monotonic() + 2  # a rival holds a draft only until it sees that it has lost
+        while True:
+            try:
+                super().__init__(draft_path(target), writer=writer, create=True)
+                break
+            except FileBusyError:
+                if time.monotonic() > deadline:
+                    raise busy(target) from None
+                time.sleep(0.005)
+        with self.or_drop():
+            write_at(self.fd, 0, image)
+            os.ftruncate(self.fd, len(image))
+
+    @contextlib.contextmanager
+    def or_drop(self) -> Iterator[None]:
+        """Remove the draft if the body fails."""
+        try:
+            yield
+        except BaseException:
+            self.drop()
+            raise
+
+    def drop(self) -> None:
+        if not self._file.closed and is_at(self.fd, draft_path(self.target)):
+            os.unlink(draft_path(self.target))
+        self.release()
+
+    def publish(self, *, replace: bool, fsync: bool = False) -> "Draft":
+        """Rivals for `target` all need this draft's lock, so none can slip in after the check."""
+        if not replace and os.path.lexists(self.target):
+            with open(self.target, "rb") as file:
+                raise busy(self.target) if is_live(file.fileno()) else exists(self.target, "the file exists")
+        if replace:
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                os.fchmod(self.fd, os.stat(self.target).st_mode & 0o777)
+        if fsync:
+            os.fsync(self.fd)
+        os.replace(self.path, self.target)
+        self.path = self.target
+        if fsync:
+            folder = os.open(os.path.dirname(self.target), os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+        return self
+
+
+def put_file(path: str, image: bytes, *, replace: bool, fsync: bool = False, writer: bool = True) -> Lock:
+    """Make `image` the file at `path`, in one step and already locked."""
+    draft = Draft(path, image, writer=writer)
+    with draft.or_drop():
+        return draft.publish(replace=replace, fsync=fsync)

@@ -1,0 +1,58 @@
+"""What h5fast stores of its own in a file: one JSON attribute of the root group. See docs/format.md."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+
+import h5py
+import numpy as np
+
+ATTRIBUTE = "h5fast"
+FORMAT = 1
+
+
+@dataclass
+class Marker:
+    kind: str  # "run", "part", "master" or "stitched"
+    streams: dict[str, list[str] | None]  # the columns of each; None for a lone dataset
+    run: str = field(default_factory=lambda: os.urandom(16).hex())
+
+    # Only for the master of a run that rolls over:
+    stem: str = ""
+    suffix: str = ""
+    mapped: int = 0  # parts that the master shows
+    begun: int = 0  # parts that exist
+    open: bool = False
+    replaces: list[str] = field(default_factory=list)  # runs whose parts are to be removed
+
+    def datasets(self, stream: str) -> list[str]:
+        """The paths of one stream's datasets."""
+        columns = self.streams[stream]
+        return [stream] if columns is None else [join(stream, column) for column in columns]
+
+    def all_datasets(self) -> list[str]:
+        return [name for stream in self.streams for name in self.datasets(stream)]
+
+    def store(self, file: h5py.File) -> None:
+        fields = asdict(self)
+        if self.kind != "master":
+            fields = {name: fields[name] for name in ("kind", "streams", "run")}
+        file.attrs[ATTRIBUTE] = np.bytes_(json.dumps({"format": FORMAT, **fields}))
+
+
+def read_marker(file: h5py.File) -> Marker | None:
+    """The marker of `file`; None if h5fast did not make it."""
+    text = file.attrs.get(ATTRIBUTE)
+    try:
+        fields = json.loads(text)
+        version = fields.pop("format")
+    except (TypeError, ValueError, KeyError, AttributeError):
+        return None
+    if version != FORMAT:
+        raise ValueError(f"{file.filename} is in h5fast's format {version}, and this release reads {FORMAT}")
+    return Marker(**fields)
+
+
+def join(*names: str) -> str:
+    """One path within a file, with no slash at either end."""
+    return "/".join(part for name in names for part in name.split("/") if part not in ("", "."))

@@ -1,0 +1,81 @@
+"""Reads a file in any state, live or dead, without taking a lock or changing a byte.
+
+Each look opens the file anew, so nothing stale is cached. The writer puts down chunks, then the
+index, then the extent; a look reads them in the opposite order, and so sees whole rows only.
+"""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import h5py
+
+from h5fast._locks import is_live
+from h5fast._marker import Marker, read_marker
+from h5fast._overlay import Overlay
+from h5fast._recovery.plan import Damage
+from h5fast._recovery.superblock import JOURNALLED, OPEN_IN_SWMR, find_superblock
+from h5fast._recovery.survey import survey
+
+ENDLESS = 2**60
+
+
+class Reader:
+    """One file, which stays the same one whatever is renamed over it. `flags` are as of the last look."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._file = open(path, "rb", buffering=0)  # noqa: SIM115
+        self.fd = self._file.fileno()
+        self.flags = 0
+        self._mended: tuple[object, Overlay] | None = None
+
+    @contextmanager
+    def look(self) -> Iterator[h5py.File]:
+        """The file as it is now; for a dead Recorder's, as `recover` would leave it."""
+        overlay = Overlay(self.fd)
+        try:
+            superblock = find_superblock(overlay)
+        except Damage as damage:
+            raise OSError(errno.EBADMSG, f"cannot be read: {damage}", self.path) from None
+        self.flags = superblock.flags
+        if self.flags:  # a writer in SWMR mode does not keep the end of the file up to date
+            overlay.pinned, overlay.size = (superblock.offset, superblock.changed(0, ENDLESS)), ENDLESS
+        if self.flags == JOURNALLED and is_live(self.fd):
+            raise OSError(errno.EAGAIN, "is being edited", self.path)
+        if self.flags in (JOURNALLED, OPEN_IN_SWMR) and not is_live(self.fd):
+            overlay = self._as_mended(overlay)
+        with overlay.open(self.path, "r") as file:
+            yield file
+
+    def _as_mended(self, overlay: Overlay) -> Overlay:
+        if self.flags == OPEN_IN_SWMR:
+            with overlay.open(self.path, "r") as file:
+                if read_marker(file) is None:  # another program's, and it may well be alive
+                    return overlay
+        status = os.fstat(self.fd)
+        version = (status.st_size, status.st_mtime_ns)
+        if self._mended is None or self._mended[0] != version:
+            self._mended = version, survey(self.fd, self.path).plan.overlay
+        return self._mended[1]
+
+    def marker(self) -> Marker | None:
+        with self.look() as file:
+            return read_marker(file)
+
+    def marker_or_none(self) -> Marker | None:
+        """The marker; None also for a file that cannot be read as HDF5."""
+        try:
+            return self.marker()
+        except OSError:
+            return None
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __enter__(self) -> "Reader":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,54 @@
+"""The block at the start of a file that says whether it is open, and where it ends."""
+
+from dataclasses import dataclass
+
+from h5fast._lookup3 import checksum
+from h5fast._overlay import Overlay
+from h5fast._recovery.plan import Damage, number
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+SIZE = 48
+
+OPEN_TO_WRITE = 1
+OPEN_IN_SWMR = 5
+JOURNALLED = 3  # HDF5 allows these flags and never sets them: see journal.py
+
+
+@dataclass(frozen=True)
+class Superblock:
+    offset: int
+    data: bytes
+
+    @property
+    def version(self) -> int:
+        return self.data[8]
+
+    @property
+    def is_modern(self) -> bool:
+        """Whether this is the format of SWMR, with addresses of the usual size."""
+        return self.version == 3 and self.data[9:11] == b"\x08\x08"
+
+    @property
+    def flags(self) -> int:
+        """HDF5 ignores the flags of older formats."""
+        return self.data[11] if self.is_modern else 0
+
+    def changed(self, flags: int, end: int | None = None) -> bytes:
+        """The block with other flags, and another end of the file."""
+        body = bytearray(self.data[:-4])
+        body[11] = flags
+        body[28:36] = (number(body, 28) if end is None else end).to_bytes(8, "little")
+        return bytes(body) + checksum(body)
+
+
+def find_superblock(overlay: Overlay) -> Superblock:
+    """It is at 0, or after a user block at 512, 1024, 2048 and so on."""
+    offset = 0
+    while offset + SIZE <= overlay.size:
+        block = Superblock(offset, bytes(overlay.get(offset, SIZE)))
+        if block.data.startswith(SIGNATURE):
+            if block.is_modern and checksum(block.data[:-4]) != block.data[-4:]:
+                raise Damage("the superblock has a wrong checksum")
+            return block
+        offset = max(512, 2 * offset)
+    raise Damage("it is not an HDF5 file")

@@ -1,0 +1,124 @@
+"""Numbered files: moves the sinks of a pipeline on to the next when one is full."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import Protocol
+
+from h5fast._sink import Sink
+from h5fast._swmr import OwnFile
+
+
+def part_name(stem: str, suffix: str, index: int) -> str:
+    return f"{stem}_{index:06d}{suffix}"
+
+
+def parts_in(folder: str, stem: str, suffix: str) -> dict[int, str]:
+    """The paths of the files that are named like parts, by number, in order."""
+    pattern = re.compile(rf"{re.escape(stem)}_([0-9]{{6}}|[1-9][0-9]{{6,}}){re.escape(suffix)}")
+    matches = filter(None, map(pattern.fullmatch, os.listdir(folder)))
+    return dict(sorted((int(match[1]), os.path.join(folder, match[0])) for match in matches))
+
+
+class Shelf(Protocol):
+    """Where the parts of a series go, and the file that lists them.
+
+    Ctrl-C or a full disk can stop any of these midway, so each may be called again.
+    """
+
+    def begin(self) -> OwnFile:
+        """Open the next part."""
+
+    def end(self, part: OwnFile) -> None:
+        """Take back a part that is closed, but still locked. It may have no rows."""
+
+    def show(self) -> None:
+        """Bring the list up to date."""
+
+    def finalize(self) -> None:
+        """Bring the list up to date, for the last time."""
+
+    def release(self) -> None:
+        """Let go of the list."""
+
+
+class Series:
+    """A pipeline's store. A part is begun only for a row, so none is empty."""
+
+    def __init__(
+        self,
+        shelf: Shelf,
+        sinks: Sequence[Sink],
+        rows_per_file: int | None,
+        bytes_per_file: int | None,
+        part: OwnFile | None = None,
+    ) -> None:
+        self._shelf, self._sinks, self._part = shelf, sinks, part
+        self._rows_per_file, self._bytes_per_file = rows_per_file, bytes_per_file
+        self._ending = False
+        sinks[0].period = rows_per_file or 0
+        for sink in sinks:
+            sink.admit = self._admit
+        self._bind()
+
+    def _bind(self) -> None:
+        for sink, slabs in zip(self._sinks, self._part.slabs if self._part else (), strict=False):
+            if not sink.slabs:
+                sink.bind(slabs)
+
+    def _admit(self, sink: Sink, rows: int, row_bytes: float) -> int:
+        while True:
+            if self._ending:
+                self._end()
+            if self._part is None:
+                self._part = self._shelf.begin()
+            self._bind()
+            if room := self._room(self._part, sink, row_bytes):
+                self._shelf.show()
+                return min(rows, room)
+            self._ending = True
+
+    def _room(self, part: OwnFile, sink: Sink, row_bytes: float) -> int:
+        room = sys.maxsize
+        if self._rows_per_file and sink is self._sinks[0]:
+            room = max(0, self._rows_per_file - sink.length)
+        if self._bytes_per_file:
+            # Whole chunks of the widest column: a part-filled one takes as much room as a full one.
+            band = max((slab.layout for slab in sink.slabs), key=lambda layout: layout.row_bytes).chunks[0]
+            fits = int((self._bytes_per_file - part.size()) / max(row_bytes, 1e-6))
+            least = -sink.length % band if any(each.length for each in self._sinks) else band
+            room = min(room, max((sink.length + fits) // band * band - sink.length, least))
+        return room
+
+    def _end(self) -> None:
+        if self._part is not None:
+            self._part.finalize()
+            self._ending = True
+            for sink in self._sinks:
+                sink.bind(())
+            self._part.close()
+            self._shelf.end(self._part)
+            self._part = None
+        self._ending = False
+
+    def sync(self) -> None:
+        # With other streams the part stays open for their rows, until the first has one more.
+        full = len(self._sinks) == 1 and self._sinks[0].length >= (self._rows_per_file or sys.maxsize)
+        if self._ending or full:
+            self._end()
+        elif self._part is not None:
+            self._part.sync()
+        self._shelf.show()
+
+    def finalize(self) -> None:
+        self._end()
+        self._shelf.finalize()
+
+    def release(self) -> None:
+        try:
+            if self._part is not None:
+                with self._part.lock:
+                    self._part.close()
+        finally:
+            self._shelf.release()

@@ -1,0 +1,71 @@
+"""A file that h5fast owns, open for rows."""
+
+import os
+
+from h5py import h5d, h5f
+
+from h5fast._disk import Space
+from h5fast._locks import Lock
+from h5fast._overlay import access_list
+from h5fast._slab import Slab
+from h5fast._streams import Streams
+from h5fast._tail import TailSlab
+
+
+class OwnFile:
+    """Takes over `lock`. With `swmr`, the file is whole at every instant, and readers can follow it."""
+
+    def __init__(self, lock: Lock, streams: Streams, *, swmr: bool = True, fsync: bool = False) -> None:
+        self.lock, self._swmr, self._fsync = lock, swmr, fsync
+        self.rows: dict[str, int] = {}  # set by `finalize`
+        self.slabs: list[list[Slab]] = []
+        self._datasets: dict[str, h5d.DatasetID] = {}
+        self._space = Space(lock.fd, lock.path)
+        access = access_list(h5f.LIBVER_V110 if swmr else h5f.LIBVER_EARLIEST)
+        access.set_file_locking(False, True)  # or any reader could keep the writer out
+        self._file = h5f.open(os.fsencode(lock.path), h5f.ACC_RDWR | (h5f.ACC_SWMR_WRITE if swmr else 0), access)
+        try:
+            self._datasets = {path: h5d.open(self._file, path.encode()) for path in streams.columns}
+            self.slabs = [[self._slab(streams, path) for path in paths] for paths in streams.paths]
+        except BaseException:
+            self.close()
+            raise
+
+    def _slab(self, streams: Streams, path: str) -> Slab:
+        layout, dataset = streams.layouts[path], self._datasets[path]
+        if self._swmr and layout.filters:
+            return TailSlab(layout, dataset, self._file, self._space, streams.workshops[path])
+        return Slab(layout, dataset, self._file, self._space, live=self._swmr)
+
+    def size(self) -> int:
+        return self._file.get_filesize()
+
+    def sync(self) -> None:
+        if not self._swmr:  # in SWMR mode each write has flushed its datasets
+            h5f.flush(self._file)
+            for slabs in self.slabs:
+                for slab in slabs:
+                    slab.flushed()
+        if self._fsync:
+            os.fdatasync(self.lock.fd)
+
+    def finalize(self) -> None:
+        if not self.slabs:
+            return
+        for slabs in self.slabs:
+            for slab in slabs:
+                if isinstance(slab, TailSlab):
+                    slab.seal()
+        self.sync()
+        self.rows = {path: dataset.shape[0] for path, dataset in self._datasets.items()}
+
+    def close(self) -> None:
+        """Close the file, and keep the lock. May be called again."""
+        self.slabs = []
+        while self._datasets:
+            self._datasets.popitem()[1].close()
+        if self._file.valid:
+            self._file.close()
+            self._space.release()
+            if self._fsync:
+                os.fsync(self.lock.fd)

@@ -1,0 +1,134 @@
+"""Writes dask arrays to HDF5 on any scheduler. Needs the extra `dask`."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import h5py
+import numpy as np
+
+from h5fast._appender import Appender, column_names
+from h5fast._columns import Column, create
+from h5fast._locks import StrPath, exists, resolve
+from h5fast._marker import Marker, join
+from h5fast._overlay import memory_file
+from h5fast._series import part_name, parts_in
+from h5fast._stitch import stitch
+
+__all__ = ["to_hdf5"]
+
+_MOST_PARTS = 128  # a reader keeps them all open
+_COPY_BYTES = 2**24
+
+
+def to_hdf5(path: StrPath, arrays: Mapping[str, Any], **options: Any) -> None:
+    """Compute `arrays` into numbered parts beside `path`, and make `path` a master over them.
+
+    `options` are those of `Column`. Every worker must see the folder under the same path. `path`
+    must not exist, and appears only once every task has succeeded.
+    """
+    import dask
+    import dask.array as da
+
+    path = resolve(path)
+    folder, (stem, suffix) = os.path.dirname(path), os.path.splitext(os.path.basename(path))
+    for taken in [path] if os.path.lexists(path) else parts_in(folder, stem, suffix).values():
+        raise exists(taken, "the file exists, and to_hdf5 replaces none")
+    columns, blocks = {}, {}
+    for key in column_names(arrays):
+        array = _in_whole_rows(key, da.asanyarray(arrays[key]))
+        columns[join(key)] = Column(array.shape[1:], array.dtype, **options)
+        blocks[join(key)] = list(array.to_delayed().ravel())
+    if len(columns) != len(arrays):
+        raise ValueError(f"expected a dataset of its own for each of {list(arrays)}")
+    with memory_file() as trial:  # bad names and options fail here, not on a worker
+        for name, column in columns.items():
+            create(trial, name, column)
+
+    staging = tempfile.mkdtemp(prefix=f".{stem}.", dir=folder)
+    placed: list[str] = []
+    try:
+        shutil.copymode(folder, staging)  # workers may run as other users
+        count = min(_MOST_PARTS, max(map(len, blocks.values())))
+        staged = [os.path.join(staging, str(i)) for i in range(count)]
+        shares = {name: np.array_split(np.arange(len(each)), count) for name, each in blocks.items()}
+        tasks = []
+        for i, part in enumerate(staged):
+            sources = {name: [blocks[name][j] for j in shares[name][i]] for name in blocks}
+            if any(len(each) > 1 for each in sources.values()):
+                # Each block is set down by a task of its own, so no task needs several in memory.
+                for n, (name, each) in enumerate(sources.items()):
+                    sources[name] = [
+                        dask.delayed(_write_piece)(f"{part}.{n}.{j}", block, columns[name]) for j, block in enumerate(each)
+                    ]
+            tasks.append(dask.delayed(_write_part)(part, columns, sources))
+        rows = dask.compute(*tasks)
+        for part in [part for part, count in zip(staged, rows, strict=True) if count] or staged[:1]:
+            target = os.path.join(folder, part_name(stem, suffix, len(placed)))
+            if os.path.lexists(target):
+                raise exists(target, "the file has appeared while the arrays were computed")
+            os.rename(part, target)
+            placed.append(target)
+        stitch(path, placed)
+    except BaseException:
+        for part in placed:
+            os.unlink(part)
+        raise
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _in_whole_rows(name: str, array: Any) -> Any:
+    if not array.ndim or any(np.isnan(array.shape[1:])):
+        raise ValueError(f"array {name!r}: expected rows of a known shape, got shape {array.shape}")
+    if all(count == 1 for count in array.numblocks[1:]):
+        return array
+    first = {} if np.isnan(array.shape[0]) else {0: "auto"}
+    return array.rechunk({**dict.fromkeys(range(1, array.ndim), -1), **first})
+
+
+def _write(path: str, columns: Mapping[str, Column], batches: Mapping[str, Iterator[Any]]) -> None:
+    """Write a file under a name of its own and then rename it, so that a retried task does no harm."""
+    draft = f"{path}.{uuid.uuid4().hex}"
+    with h5py.File(draft, "x") as file:
+        Marker("run", dict.fromkeys(columns)).store(file)
+        for name, column in columns.items():
+            appender = Appender(create(file, name, column), strict=column.strict)
+            try:
+                for batch in batches[name]:
+                    appender.extend(batch)
+                appender.flush()
+            finally:
+                appender.close(discard=True)
+    os.replace(draft, path)
+
+
+def _write_piece(path: str, block: Any, column: Column) -> str:
+    plain = Column(column.row_shape, column.dtype, strict=column.strict)
+    _write(path, {"rows": plain}, {"rows": iter([block])})
+    return path
+
+
+def _batches(sources: Sequence[Any]) -> Iterator[Any]:
+    for source in sources:
+        if not isinstance(source, str):
+            yield source
+            continue
+        with h5py.File(source) as piece:
+            rows = piece["rows"]
+            step = max(1, _COPY_BYTES * len(rows) // max(1, rows.nbytes))
+            for start in range(0, len(rows), step):
+                yield rows[start : start + step]
+
+
+def _write_part(path: str, columns: Mapping[str, Column], sources: Mapping[str, Sequence[Any]]) -> int:
+    """Join blocks, or the files of blocks, into one part. Returns how many rows it holds in all."""
+    if not os.path.exists(path):  # or else an earlier try has done it, and used up the pieces
+        _write(path, columns, {name: _batches(each) for name, each in sources.items()})
+        for piece in [source for each in sources.values() for source in each if isinstance(source, str)]:
+            os.unlink(piece)
+    with h5py.File(path) as file:
+        return sum(len(file[name]) for name in columns)

@@ -1,0 +1,122 @@
+"""Helpers that several test files share."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from h5py._objects import phil
+
+ROOT = Path(__file__).parent.parent
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+PRELUDE = "import os, signal, sys, threading, time\nimport h5py, numpy as np\nimport h5fast\n"
+
+
+def command(code, *args):
+    return [sys.executable, "-W", "always::ResourceWarning", "-c", PRELUDE + textwrap.dedent(code), *map(str, args)]
+
+
+def python(code, *args, status=0, **options):
+    """Run `code` in a new interpreter."""
+    done = subprocess.run(command(code, *args), capture_output=True, text=True, timeout=200, **options)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+@contextlib.contextmanager
+def background(code, *args):
+    """A new interpreter that has printed its first line. It is killed at the end."""
+    with subprocess.Popen(command(code, *args), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+        try:
+            assert child.stdout.readline()
+            yield child
+        finally:
+            child.kill()
+
+
+def read(path, name="x"):
+    with h5py.File(path) as file:
+        return file[name][()]
+
+
+def same(actual, expected):
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape
+    np.testing.assert_array_equal(actual, expected)
+
+
+def need(condition, what):
+    """Skip where a system package is absent, except in CI, which installs them."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def h5dump(*args):
+    need(shutil.which("h5dump"), "h5dump (Debian's hdf5-tools)")
+    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+    return subprocess.run(["h5dump", *map(str, args)], capture_output=True, check=True, env=environment).stdout
+
+
+def dumped(path, name, dtype):
+    """A dataset as h5dump reads it, flat."""
+    out = Path(path).parent / "dumped.bin"
+    h5dump("-d", name, "-b", "LE", "-o", out, path)
+    values = np.fromfile(out, dtype)
+    out.unlink()
+    return values
+
+
+def snapshot(folder):
+    return {each.name: each.read_bytes() for each in Path(folder).iterdir()}
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+@contextlib.contextmanager
+def stalled():
+    """Another thread holds h5py's lock, as a long read would, so nothing can be written."""
+    held, done = threading.Event(), threading.Event()
+
+    def hold():
+        with phil:
+            held.set()
+            done.wait()
+
+    thread = threading.Thread(target=hold)
+    thread.start()
+    held.wait()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+@contextlib.contextmanager
+def small_disk(folder, megabytes):
+    """A real file system of that size."""
+    folder.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "none", folder]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("this user may not mount a file system")
+    try:
+        yield folder
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def frames(count, shape=(64, 48), dtype="u2", seed=0):
+    return np.random.default_rng(seed).poisson(20, (count, *shape)).astype(dtype)

@@ -1,0 +1,293 @@
+"""No row is lost and nothing hangs, however a real process ends, forks or is interrupted."""
+
+import os
+
+import numpy as np
+import pytest
+from support import python, read, same
+
+import h5fast
+
+OPENERS = {
+    "appender": "file = h5py.File(path, 'w'); x = h5fast.Appender(h5fast.create_dataset(file, 'x', **column), **options)",
+    "recorder": "run = h5fast.Recorder(path, {'x': h5fast.Column(**column)}, **options); x = run['x']",
+    "rolling": "run = h5fast.Recorder(path, {'x': h5fast.Column(**column)}, rows_per_file=30_000, **options); x = run['x']",
+}
+
+
+@pytest.fixture(params=[(opener, threads) for opener in OPENERS for threads in (0, 2)], ids=str)
+def run(request, path):
+    """Runs a script in which `make()` gives an appender of integers."""
+    opener, threads = request.param
+    prelude = f"""
+        path = sys.argv[1]
+        column = dict(dtype="i8", compression="gzip", chunk_rows=1000)
+        def make(path=path, **options):
+            options = dict(threads={threads}, buffer_bytes=200_000, **options)
+            {OPENERS[opener]}
+            return x
+        def close(x):
+            x._lease.pipeline.close()
+    """
+    return lambda code, **options: python(prelude + code, path, **options)
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("pass", 0),
+        ("del x", 0),
+        ("sys.exit(3)", 3),
+        ("1 / 0", 1),
+        ("os.kill(os.getpid(), signal.SIGINT); time.sleep(9)", -2),
+        ("cycle = [x]; cycle.append(cycle); del x, cycle", 0),
+    ],
+)
+def test_rows_survive_a_forgotten_close(run, path, ending, status):
+    code = f"""
+        x = make(flush_interval=0.01)
+        for i in range(100_001):
+            x.append(i)
+        {ending}
+    """
+    assert "was not closed" in run(code, status=status).stderr
+    same(read(path), np.arange(100_001))
+
+
+def test_exit_while_a_daemon_thread_appends(run, path):
+    code = """
+        x = make()
+        def produce():
+            for i in range(10**9):
+                x.append(i)
+        threading.Thread(target=produce, daemon=True).start()
+        while x.stats.accepted < 50_000:
+            time.sleep(0.001)
+    """
+    run(code)
+    assert len(read(path)) >= 50_000
+    same(read(path), np.arange(len(read(path))))
+
+
+def test_loss_at_exit_is_reported(run, path):
+    code = """
+        import resource
+        x = make(flush_interval=None)
+        x.extend(range(1000))
+        x.flush()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize(path) + 50_000,) * 2)
+        x.extend(range(7))
+    """
+    stderr = run(code).stderr
+    assert "7 rows remain" in stderr and "these rows are lost" in stderr
+    h5fast.recover(path)
+    same(read(path), np.arange(1000))
+
+
+def test_a_forked_child_harms_nothing(run, path):
+    code = """
+        x = make(flush_interval=0.01)
+        for round in range(10):
+            x.extend(np.arange(5001) + 5001 * round)
+            wait, go = os.pipe()
+            if not os.fork():
+                assert x.closed
+                x.close()
+                try:
+                    x.append(-1)
+                except ValueError:
+                    os.read(wait, 1)
+                    sys.exit(0)
+                os._exit(1)
+            x.flush() if round < 9 else close(x)
+            if round == 9:
+                h5fast.recover(path)  # the child holds no lock
+            os.write(go, b".")
+            assert os.wait()[1] == 0
+    """
+    run(code)
+    same(read(path), np.arange(50_010))
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("threads", [0, 2])
+def test_a_multiprocessing_child_that_forgets_to_close(tmp_path, path, method, threads):
+    (tmp_path / "child.py").write_text(
+        "import h5py, h5fast\n"
+        "def work(path, threads):\n"
+        "    global kept\n"
+        "    kept = h5fast.Appender(h5fast.create_dataset(h5py.File(path, 'w'), 'x'), threads=threads)\n"
+        "    kept.extend(range(1000))\n"
+    )
+    code = f"""
+        import multiprocessing
+        sys.path.insert(0, {str(tmp_path)!r})
+        import child
+        process = multiprocessing.get_context({method!r}).Process(target=child.work, args=(sys.argv[1], {threads}))
+        process.start()
+        process.join()
+        sys.exit(process.exitcode)
+    """
+    python(code, path)
+    same(read(path), np.arange(1000))
+
+
+def test_interrupts_at_any_instant(run, path):
+    code = """
+        import random
+        x, armed, caught = make(), False, 0
+        def interrupt(*_):
+            global armed
+            if armed:
+                armed = False
+                raise KeyboardInterrupt
+        signal.signal(signal.SIGALRM, interrupt)
+        sys.unraisablehook = lambda report: report.exc_type is KeyboardInterrupt or sys.__unraisablehook__(report)
+        dice = random.Random(0)
+        while (start := x.stats.accepted) < 1_500_000:
+            rows = np.arange(start, start + dice.choice([1, 700, 40_000]))
+            try:
+                armed = True
+                signal.setitimer(signal.ITIMER_REAL, dice.uniform(1e-5, dice.choice([3e-4, 1e-2])))
+                x.extend(rows)
+                if dice.random() < 0.5:
+                    x.flush()
+                armed = False
+            except KeyboardInterrupt:
+                caught += 1
+            assert x.stats.accepted in (start, start + len(rows))
+            rows[:] = -1
+        close(x)
+        print(x.stats.accepted, caught)
+    """
+    accepted, caught = map(int, run(code).stdout.split())
+    assert caught > 5
+    same(read(path), np.arange(accepted))
+
+
+def test_ctrl_c_ends_a_wait_for_room(path):
+    code = """
+        from h5py._objects import phil
+        x = h5fast.Appender(h5fast.create_dataset(h5py.File(sys.argv[1], "w"), "x"), threads=1, buffer_bytes=0)
+        held, done = threading.Event(), threading.Event()
+        def hold():
+            with phil:
+                held.set()
+                time.sleep(1.5)
+                os.kill(os.getpid(), signal.SIGINT)
+                done.wait()
+        threading.Thread(target=hold).start()
+        held.wait()
+        try:
+            for i in range(10**6):
+                x.append(i)
+        except KeyboardInterrupt:
+            done.set()
+        x.close()
+        print(x.stats.accepted)
+    """
+    assert int(python(code, path).stdout) == 2 * 8192
+    same(read(path), np.arange(2 * 8192))
+
+
+def test_threads_share_an_appender_while_h5py_is_in_use(run, path):
+    code = """
+        sys.setswitchinterval(1e-4)
+        x, stop = make(flush_interval=0.005), False
+        other = h5py.File(path + ".other", "w")
+        other["a"] = np.arange(1000)
+        def produce(thread):
+            at = thread << 32
+            for step in range(300):
+                for _ in range(50):
+                    x.append(at)
+                    at += 1
+                count = 20_000 if step % 100 == 0 else 33
+                x.extend(np.arange(at, at + count))
+                at += count
+                if step % 70 == thread:
+                    x.flush()
+        def meddle():
+            while not stop:
+                other.visititems(lambda name, item: x.flush() or len(x) < 0 or None)  # under h5py's lock
+                assert other["a"][999] == 999
+        threads = [threading.Thread(target=produce, args=(i,)) for i in range(3)]
+        meddler = threading.Thread(target=meddle)
+        for thread in [meddler, *threads]:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        stop = True
+        meddler.join()
+        close(x)
+    """
+    assert run(code).stderr == ""
+    rows = read(path)
+    for thread in range(3):
+        same(rows[rows >> 32 == thread] & 0xFFFFFFFF, np.arange(300 * 50 + 297 * 33 + 60_000))
+
+
+def test_garbage_collection_on_any_thread(run, tmp_path):
+    code = """
+        import gc, warnings
+        warnings.simplefilter("ignore")
+        gc.set_threshold(5, 1, 1)
+        gc.freeze()
+        def litter(thread):
+            for i in range(8):
+                x = make(f"{path}.{thread}.{i}.h5", flush_interval=0.002)
+                x.extend(range(35_000))
+                cycle = [x]
+                cycle.append(cycle)
+        threads = [threading.Thread(target=litter, args=(i,)) for i in range(3)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    """
+    assert run(code).stderr == ""
+    for thread in range(3):
+        for i in range(8):
+            same(read(tmp_path / f"run.h5.{thread}.{i}.h5"), np.arange(35_000))
+
+
+def test_waiting_for_room_under_h5pys_lock(run, path):
+    code = """
+        from h5py._objects import phil
+        x = make(timeout=60)
+        with phil:
+            for i in range(100_000):
+                x.append(i)
+            close(x)
+    """
+    run(code)
+    same(read(path), np.arange(100_000))
+
+
+def test_a_python_file_object_that_is_closed_first(path):
+    code = """
+        raw = open(sys.argv[1], "w+b")
+        file = h5py.File(raw, "w")
+        x = h5fast.Appender(h5fast.create_dataset(file, "x"))
+        x.extend([1, 2, 3])
+        file.close()
+        raw.close()
+    """
+    assert "3 rows remain" in python(code, path).stderr
+
+
+def test_memory_does_not_grow_with_the_run(run):
+    code = """
+        def resident():
+            with open("/proc/self/statm") as file:
+                return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        x, sizes = make(), []
+        for count in (300_000, 2_700_000):
+            for i in range(count):
+                x.append(i)
+            sizes.append(resident())
+        close(x)
+        print(sizes[1] - sizes[0])
+    """
+    growth = int(run(code).stdout)
+    assert growth < 16e6 or "asan" in os.environ.get("LD_PRELOAD", "")

@@ -1,0 +1,274 @@
+"""`recover` on files torn on purpose, and on damage that it must refuse."""
+
+import os
+import random
+import re
+import shutil
+import time
+import tracemalloc
+
+import h5py
+import numpy as np
+import pytest
+from support import background, dumped, python, read, same, snapshot
+
+import h5fast
+from h5fast._lookup3 import checksum
+
+PAGE = 4096
+WIDE = np.dtype([(f"a rather long name for field {i}", "i2") for i in range(150)])
+
+
+def two_flushes(path, column, rows, first):
+    """The bytes of a live file when it held `first` of `rows`, and when it held them all."""
+    with h5fast.Recorder(path, {"x": column}, threads=0, flush_interval=None) as run:
+        images = []
+        for batch in (rows[:first], rows[first:]):
+            run["x"].extend(batch)
+            run.flush()
+            images.append(path.read_bytes())
+    return images
+
+
+def torn(before, after, block, size, at):
+    """A kill at `at`, in the write of the block at `block`: all that was new is there, and no later change."""
+    assert block < at < block + size and at % PAGE == 0
+    image = bytearray(after)
+    for start, end in [(at, block + size - 4), *blocks_of(before, b"OHDR|EAHD")]:
+        image[start : end + 4] = before[start : end + 4]
+    assert checksum(image[block : block + size - 4]) != image[block + size - 4 : block + size]
+    return image
+
+
+def last_block(image, signature=b"EADB"):
+    return max(match.start() for match in re.finditer(signature, image))
+
+
+def assert_mended(path, image, column, rows, first):
+    path.write_bytes(image)
+    with pytest.raises(h5fast.WriterLostError):
+        seen = 0
+        for batch in h5fast.follow(path, "x"):
+            seen += len(batch)
+    assert seen == first
+    recovery = h5fast.recover(path)
+    assert recovery.rows == {"x": first} and "torn" in recovery.repairs[0]
+    same(read(path), rows[:first])
+    with h5fast.Recorder(path, {"x": column}, "a") as run:
+        run["x"].extend(rows[first:])
+    same(read(path), rows)
+
+
+def test_the_checksum_is_lookup3():
+    assert checksum(b"") == (0xDEADBEEF).to_bytes(4, "little")
+    assert checksum(b"Four score and seven years ago") == (0x17770551).to_bytes(4, "little")
+
+
+def test_a_torn_data_block(path):
+    column, rows = h5fast.Column((), "i8", chunk_rows=1), np.arange(1, 8310)
+    before, after = two_flushes(path, column, rows, 8300)
+    block = last_block(before)
+    assert_mended(path, torn(before, after, block, 22 + 512 * 8, block + PAGE), column, rows, 8300)
+    same(dumped(path, "x", "i8"), rows)
+
+
+def test_a_torn_page_of_a_data_block(path):
+    column, rows = h5fast.Column((), "i8", chunk_rows=1), np.arange(1, 131_200)
+    before, after = two_flushes(path, column, rows, 131_100)
+    block = last_block(before)
+    assert_mended(path, torn(before, after, block + 22, 8196, block + PAGE), column, rows, 131_100)
+
+
+def test_a_data_block_that_is_allocated_past_the_end_of_the_file(path):
+    column, rows = h5fast.Column((), "i8", chunk_rows=1), np.arange(1, 134_000)
+    path.write_bytes(two_flushes(path, column, rows, 131_061)[0])
+    with h5fast.Recorder(path, {"x": column}, "a") as run:
+        run["x"].extend(rows[131_061:])
+    same(read(path), rows)
+
+
+@pytest.mark.parametrize("entry", [100, 271])  # the page boundary runs through entry 271
+@pytest.mark.parametrize("options", [{"compression": "gzip"}, {"compression": "gzip", "shuffle": True}])
+def test_a_tear_as_a_part_filled_chunk_is_compressed(path, entry, options):
+    column, first = h5fast.Column((), "i8", chunk_rows=32, **options), (8180 + entry) * 32 + 5
+    rows = np.arange(first + 100)
+    before, after = two_flushes(path, column, rows, first)
+    block = last_block(before)
+    assert_mended(path, torn(before, after, block, 22 + 512 * 15, block + PAGE), column, rows, first)
+
+
+@pytest.mark.parametrize("first", [0, 70])
+def test_a_torn_header(path, first):
+    column, rows = h5fast.Column((), WIDE), np.arange(150 * 100, dtype="i2").view(WIDE)
+    before, after = two_flushes(path, column, rows, first)
+    block = last_block(before, b"OHDR")
+    image = bytearray(after)
+    size = 12 + int.from_bytes(after[block + 6 : block + 8], "little")
+    image[block + PAGE : block + size] = before[block + PAGE : block + size]
+    assert_mended(path, image, column, rows, first)
+
+
+def test_columns_are_cut_to_the_shortest(path):
+    streams = {"t": {"a": h5fast.Column((), "i8", compression="gzip", chunk_rows=8), "b": h5fast.Column((), "i8")}}
+    with h5fast.Recorder(path, streams) as run:
+        images = []
+        for rows in (range(5), range(5, 30)):
+            run["t"].extend(rows, rows)
+            run.flush()
+            images.append(path.read_bytes())
+    with h5py.File(path) as file:
+        header = file.id.links.get_info(b"t/b").u
+    path.write_bytes(images[1][:header] + images[0][header : header + 268] + images[1][header + 268 :])
+    recovery = h5fast.recover(path)
+    assert recovery.rows == {"t/a": 5, "t/b": 5} and "from 30 to 5" in recovery.repairs[0]
+    with h5fast.Recorder(path, streams, "a") as run:
+        run["t"].extend(range(100, 120), range(20))
+    assert read(path, "t/a").tolist() == [*range(5), *range(100, 120)]
+
+
+@pytest.mark.parametrize("options", ["", "compression='gzip'"])
+@pytest.mark.parametrize("userblock", [None, 1024])
+def test_a_dead_h5py_swmr_writer(path, options, userblock):
+    code = f"""
+        file = h5py.File(sys.argv[1], "w", libver="latest", userblock_size={userblock})
+        file["notes"] = np.arange(10)
+        x = file.create_dataset("x", (0, 6), "i4", maxshape=(None, 6), chunks=(7, 4), {options})
+        y = file.create_dataset("y", (0, 0), "i4", maxshape=(None, None), chunks=(7, 4))
+        file.swmr_mode = True
+        for dataset in (x, y):
+            dataset.resize((1000, 6))
+            dataset[:] = np.arange(6000).reshape(-1, 6)
+            dataset.flush()
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    python(code, path, status=-9)
+    with pytest.raises(OSError):
+        h5py.File(path)
+    assert h5fast.recover(path).rows == {"notes": 10, "x": 1000, "y": 1000}
+    with h5py.File(path, "a") as file:
+        for name in "xy":
+            h5fast.Dataset(file[name]).extend(np.arange(6000, 12_000).reshape(-1, 6))
+    for name in "xy":
+        same(read(path, name), np.arange(12_000).reshape(-1, 6))
+
+
+def test_sound_files_are_not_touched(path, tmp_path):
+    with h5fast.Recorder(path, {"x": h5fast.Column()}) as run:
+        run["x"].extend([1, 2])
+    with h5py.File(tmp_path / "old.h5", "w") as file:
+        file["x"] = [1, 2]
+    for each in (path, tmp_path / "old.h5"):
+        before = each.read_bytes(), each.stat().st_mtime_ns
+        assert h5fast.recover(each) == h5fast.Recovery({"x": 2}, [])
+        assert (each.read_bytes(), each.stat().st_mtime_ns) == before
+
+
+def flip(image, at):
+    return image[:at] + bytes([image[at] ^ 0x10]) + image[at + 1 :]
+
+
+def test_other_damage_is_refused_and_left_alone(path):
+    _, dead = two_flushes(path, h5fast.Column((), "i8", chunk_rows=1), np.arange(8400), 8300)
+    closed = path.read_bytes()
+    for image, message in [
+        (b"", "not an HDF5 file"),
+        (b"time,value\n" * 1000, "not an HDF5 file"),
+        (flip(dead, 30), "superblock"),
+        (flip(dead, last_block(dead) + 100), "no tear explains"),
+        (flip(dead, dead.index(b"EADB") + 30), "wrong checksum"),
+        (flip(dead, last_block(dead, b"OHDR") + 20), "header of 'x'"),
+        (flip(closed, last_block(closed) + 4000), "wrong checksum"),
+        (dead[: len(dead) // 2], "ends before"),
+        (closed[:-100], "truncated"),
+    ]:
+        path.write_bytes(image)
+        for attempt in (h5fast.recover, lambda path: h5fast.Recorder(path, {"x": h5fast.Column((), "i8")}, "a")):
+            with pytest.raises(OSError, match=message) as caught:
+                attempt(path)
+            assert caught.value.filename == str(path)
+            assert snapshot(path.parent) == {path.name: image}
+    path.unlink()
+    with pytest.raises(FileNotFoundError):
+        h5fast.recover(path)
+
+
+def test_a_file_that_h5py_has_open_is_busy(path):
+    with background("file = h5py.File(sys.argv[1], 'w', libver='latest'); print(flush=True); input()", path):
+        before = path.read_bytes()
+        with pytest.raises(h5fast.FileBusyError):
+            h5fast.recover(path)
+        assert path.read_bytes() == before
+
+
+def blocks_of(image, signatures=b"OHDR|OCHK|EAHD|EAIB|EASB|EADB|\x89HDF"):
+    """Where each checksummed block starts and where its checksum is."""
+    for match in re.finditer(signatures, image):
+        start = match.start()
+        sizes = [*range(18, 600), *(18 + n * width for n in (64, 128, 256, 512) for width in (8, 14, 15))]
+        for end in (start + size for size in sizes):
+            if checksum(image[start:end]) == image[end : end + 4]:
+                yield start, end
+                break
+
+
+def mutated(image, blocks, dice):
+    """Damage of some kind. Often the checksum is made to fit, so that the parser must go on."""
+    image = bytearray(image)
+    start, end = dice.choice(blocks)
+    kind = dice.randrange(6)
+    if kind == 0:
+        return image[: dice.randrange(len(image))]
+    if kind == 1:
+        at, size = dice.randrange(len(image)), dice.choice([1, 64, PAGE])
+        image[at : at + size] = dice.choice([bytes(size), dice.randbytes(size)])
+        return image
+    for _ in range(dice.randint(1, 3)):
+        at = dice.randrange(start + 4, end)
+        address = dice.choice([0, 2**64 - 1, 2**63, len(image), dice.choice(blocks)[0]]).to_bytes(8, "little")
+        patch = dice.choice([dice.randbytes(1), b"\0", b"\xff", address])[: end - at]
+        image[at : at + len(patch)] = patch
+    if kind > 2:
+        image[end : end + 4] = checksum(image[start:end])
+    return image
+
+
+def fuzz(folder, rounds, seed):
+    path = folder / "run.h5"
+    columns = {"a": h5fast.Column((), "i8", chunk_rows=1), "b": h5fast.Column(2, "i2", chunk_rows=3, compression="gzip")}
+    with h5fast.Recorder(path, {"t": columns}) as run:
+        run["t"].extend(np.arange(8400), np.ones((8400, 2)))
+        run.flush()
+        dead = path.read_bytes()
+    blocks, dice, mended = list(blocks_of(dead)), random.Random(seed), 0
+    assert len(blocks) > 50
+    blocks += [block for block in blocks if dead[block[0] : block[0] + 4] != b"EADB"] * 3
+    tracemalloc.start()
+    for _ in range(rounds):
+        path.write_bytes(image := mutated(dead, blocks, dice))
+        started = time.process_time()
+        try:
+            rows = h5fast.recover(path).rows
+        except OSError as error:
+            assert "left as it is" in str(error) and path.read_bytes() == image
+        else:
+            mended += 1
+            assert h5fast.recover(path) == h5fast.Recovery(rows, [])
+            assert path.stat().st_size < 10 * len(dead)
+            with h5py.File(path) as file:
+                assert all(len(file[name]) == length for name, length in rows.items())
+        assert time.process_time() - started < 30 and tracemalloc.get_traced_memory()[1] < 2**28
+    assert 0 < mended < rounds
+
+
+def test_fuzzed_files_are_mended_or_refused(tmp_path):
+    code = f"""
+        from pathlib import Path
+        sys.path.insert(0, {os.path.dirname(__file__)!r})
+        from test_recovery import fuzz
+        fuzz(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
+    """
+    rounds = int(os.environ.get("H5FAST_FUZZ_ROUNDS", 200))
+    for seed in range(-(-rounds // 500)):
+        (folder := tmp_path / str(seed)).mkdir()
+        python(code, folder, min(rounds, 500), seed)
+        shutil.rmtree(folder)

@@ -1,0 +1,328 @@
+"""Every kind of dataset takes its values unchanged, and refuses those that would change."""
+
+import array
+import collections
+import datetime
+from decimal import Decimal
+from fractions import Fraction
+
+import h5py
+import numpy as np
+import pytest
+from h5py import h5d, h5p, h5s, h5t
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import read, same
+
+import h5fast
+
+NUMBERS = ["i1", "u1", "<i2", ">u2", "i4", ">i4", "u4", "i8", ">i8", "u8", "f2", ">f2", "f4", ">f4", "f8", ">f8"]
+NUMBERS += ["longdouble", "c8", ">c16", "?"]
+PADDED = np.dtype({"names": ["a", "b"], "formats": ["u1", ">f8"], "offsets": [0, 8], "itemsize": 24})
+NESTED = np.dtype([("id", "i4"), ("at", [("x", "f4"), ("y", "f4")]), ("v", "i2", (3,)), ("näme", "S4")])
+
+
+@pytest.fixture(params=["Appender", "Dataset"])
+def write(request):
+    """Appends each row twice over: the second time, an appender has an open block and takes its fast path."""
+
+    def write(dataset, rows, strict=True):
+        writer = getattr(h5fast, request.param)(dataset, strict=strict)
+        try:
+            for row in rows:
+                writer.append(row)
+                writer.append(row)
+        finally:
+            if request.param == "Appender":
+                writer.close()
+        stored = dataset[()]
+        assert repr(stored[0::2].tolist()) == repr(stored[1::2].tolist())
+        return stored[0::2]
+
+    return write
+
+
+def low_level(file, file_type, shape=(), name=b"x"):
+    creation = h5p.create(h5p.DATASET_CREATE)
+    creation.set_chunk((4, *shape))
+    space = h5s.create_simple((0, *shape), (h5s.UNLIMITED, *shape))
+    return h5py.Dataset(h5d.create(file.id, name, file_type, space, dcpl=creation))
+
+
+def c_string(size, pad=h5t.STR_NULLTERM):
+    string = h5t.C_S1.copy()
+    string.set_size(size)
+    string.set_strpad(pad)
+    return string
+
+
+def refused(dataset, good, bad, error=ValueError, match=""):
+    """`bad` raises an error that names the dataset, by every route, and changes nothing."""
+    before = len(dataset)
+    with h5fast.Appender(dataset) as appender:
+        appender.append(good)
+        for target in (appender, h5fast.Dataset(dataset)):
+            with pytest.raises(error, match=f"'{dataset.name}'.*{match}"):
+                target.append(bad)
+            with pytest.raises(error, match=f"'{dataset.name}'"):
+                target.extend([good, bad])
+        appender.append(good)
+    assert len(dataset) == before + 2
+
+
+@pytest.mark.parametrize("dtype", NUMBERS)
+@pytest.mark.parametrize("shape", [(), (3,), (2, 1, 3)])
+def test_numbers_in_every_form(file, write, dtype, shape):
+    row = (np.arange(1, np.prod(shape, dtype=int) + 1) % (2 if dtype == "?" else 99)).astype(dtype).reshape(shape)
+    wide = np.repeat(row[..., None], 2, axis=-1)
+    forms = [row, row[()], row.tolist(), row.astype(row.dtype.newbyteorder()), np.asfortranarray(row), wide[..., 0]]
+    forms += [row.real.astype("i8"), row.real.astype("f8"), row.squeeze(), row[None], row.tobytes()]
+    forms += [bytearray(row.tobytes()), memoryview(row.tobytes()), np.ma.array(row), row.astype(object)]
+    stored = write(h5fast.create_dataset(file, "x", shape, dtype), forms)
+    same(stored, np.stack([row] * len(forms)))
+    assert stored.dtype == np.dtype(dtype)
+
+
+def test_other_things_that_are_rows(file, write):
+    class Tensor:
+        def __array__(self, dtype=None, copy=None):
+            return np.array([1, 2, 3])
+
+    forms = [Tensor(), range(1, 4), array.array("h", [1, 2, 3]), memoryview(array.array("d", [1, 2, 3]))]
+    forms += [(True, np.float32(2), Decimal(3)), [Fraction(1), 2.0, np.array(3)], collections.deque([1, 2, 3])]
+    same(write(h5fast.create_dataset(file, "x", 3, "i4"), forms), [[1, 2, 3]] * len(forms))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", ">i2", ">u8"])
+def test_integers_reach_their_limits_and_no_further(file, write, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    dataset = h5fast.create_dataset(file, "x", (), dtype)
+    assert write(dataset, [low, high]).tolist() == [low, high]
+    for bad in (low - 1, high + 1, float(2 * high + 2), 0.5, np.float32(0.5), np.nan, np.inf, 10**400, 1 + 1j):
+        refused(dataset, 1, bad)
+
+
+def test_a_large_integer_beside_a_float_is_exact(file, write):
+    rows = [[2**53 + 1, 1.0], [2**63 - 1, np.uint64(1)]]
+    assert write(h5fast.create_dataset(file, "x", 2, "i8"), rows).tolist() == [[2**53 + 1, 1], [2**63 - 1, 1]]
+
+
+def test_floats_round_but_do_not_overflow(file, write):
+    dataset = h5fast.create_dataset(file, "x", (), "f4")
+    rows = [0.1, 1e-60, np.nan, -np.inf, 2**24 + 1, 10**30]
+    same(write(dataset, rows), np.array(rows, "f4"))
+    for bad in (1e39, np.array(-1e39), 10**39, 1j):
+        refused(dataset, 1, bad)
+    refused(h5fast.create_dataset(file, "half", (), "f2"), 1, 70000)
+    refused(h5fast.create_dataset(file, "complex", (), "c8"), 1, 1e39j)
+    refused(h5fast.create_dataset(file, "bool", (), "?"), True, 2)
+
+
+@pytest.mark.parametrize("bad", ["1.5", None, {"a": 1}, object(), np.datetime64("2020-01-01"), np.array("1")])
+def test_what_is_not_a_number(file, bad):
+    refused(h5fast.create_dataset(file, "x"), 1.0, bad, TypeError)
+
+
+@pytest.mark.parametrize(
+    "bad", [1, [1, 2, 3], np.zeros(6), np.zeros((3, 2)), np.zeros((2, 2, 3)), [[1, 2, 3], [4, 5]], bytes(23), []]
+)
+def test_nothing_is_broadcast_or_reshaped(file, bad):
+    refused(h5fast.create_dataset(file, "x", (2, 3), "i4"), np.zeros((2, 3), "i4"), bad, match="expected")
+
+
+def test_masked_values_are_refused(file):
+    refused(h5fast.create_dataset(file, "x", 2), [1, 2], np.ma.array([1, 2], mask=[0, 1]), match="masked")
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(NUMBERS[:16]), st.integers(-(2**65), 2**65) | st.floats(), st.booleans())
+def test_a_number_is_kept_rounded_or_refused(dtype, value, boxed):
+    with h5py.File("memory", "w", driver="core", backing_store=False) as file:
+        dataset = h5fast.create_dataset(file, "x", (), dtype)
+        with np.errstate(over="ignore"):
+            if dataset.dtype.kind == "f":
+                expected = np.array(float(value)).astype(dtype)
+                fits = np.isfinite(expected) or not np.isfinite(float(value))
+            else:
+                fits = np.isfinite(float(value)) and value == int(value)
+                fits = fits and np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max
+        with h5fast.Appender(dataset) as appender:
+            appender.append(0)
+            if not fits:
+                with pytest.raises(ValueError, match="expected"):
+                    appender.append(np.array(value) if boxed else value)
+                return
+            appender.append(np.array(value) if boxed else value)
+        same(dataset[1], expected if dataset.dtype.kind == "f" else np.array(int(value), dtype))
+
+
+def test_enums(file, write):
+    dtype = h5py.enum_dtype({"off": 0, "on": 7}, basetype=">i2")
+    dataset = h5fast.create_dataset(file, "x", (), dtype)
+    assert write(dataset, [7, 0, np.int8(7)]).tolist() == [7, 0, 7]
+    assert h5py.check_enum_dtype(dataset.dtype) == {"off": 0, "on": 7}
+
+
+def test_fixed_strings(file, write):
+    dataset = h5fast.create_dataset(file, "x", (), h5py.string_dtype("utf-8", 4))
+    rows = [b"abcd", "ab", "äö", "", np.bytes_(b"a\0b"), np.str_("é"), np.array(b"xy", "S9"), bytearray(b"q")]
+    assert write(dataset, rows).tolist() == [b"abcd", b"ab", "äö".encode(), b"", b"a\0b", "é".encode(), b"xy", b"q"]
+    for bad in ("abcde", "äöü", np.array(b"abcde"), "\ud800"):
+        refused(dataset, "a", bad)
+    refused(dataset, "a", 5, TypeError)
+    refused(h5fast.create_dataset(file, "ascii", (), "S4"), "a", "ä", match="string_dtype")
+
+
+def test_strings_as_c_and_fortran_store_them(file, write):
+    assert write(low_level(file, c_string(1)), [b"a", "b", np.array(b"c")]).tolist() == [b"a", b"b", b"c"]
+    refused(low_level(file, c_string(4), name=b"c"), b"a", b"a\0b", match="null")
+    fortran = low_level(file, c_string(4, h5t.STR_SPACEPAD), name=b"fortran")
+    assert write(fortran, [b"ab", b"abcd"]).tolist() == [b"ab", b"abcd"]
+    assert fortran.id.read_direct_chunk((0,))[1][:4] == b"ab  "
+    refused(fortran, b"a", b"a ", match="space")
+
+
+def test_a_table_from_pytables(path):
+    tables = pytest.importorskip("tables")
+    with tables.open_file(path, "w") as file:
+        description = {"code": tables.StringCol(2, pos=0), "ok": tables.BoolCol(pos=1), "v": tables.Float32Col(shape=2)}
+        file.create_table("/", "x", description).append([(b"zz", False, [0, 0])])
+        file.create_earray("/", "y", tables.Int16Atom(), (0, 2), filters=tables.Filters(1, "zlib"))
+    with h5py.File(path, "a") as file, h5fast.Appender(file["x"]) as x, h5fast.Appender(file["y"]) as y:
+        x.extend([(b"ab", True, [1, 2]), {"ok": 0, "code": "c", "v": (3, 4)}])
+        y.extend(np.arange(100_000).reshape(-1, 2) % 1000)
+    with tables.open_file(path) as file:
+        assert file.root.x.col("code").tolist() == [b"zz", b"ab", b"c"]
+        assert file.root.x.col("ok").tolist() == [False, True, False]
+        same(file.root.y[:], np.arange(100_000).reshape(-1, 2) % 1000)
+
+
+def test_types_narrower_than_their_dtype(file, write):
+    twelve = h5t.STD_U16LE.copy()
+    twelve.set_precision(12)
+    twelve.set_offset(2)
+    dataset = low_level(file, twelve)
+    assert write(dataset, [4095, np.uint16(7)]).tolist() == [4095, 7]
+    for bad in (5000, np.uint16(4096), np.array(4096, "u2"), np.uint16(4096).tobytes()):
+        refused(dataset, 1, bad, match="4095")
+
+    short = h5t.IEEE_F32LE.copy()
+    short.set_fields(23, 17, 6, 0, 17)
+    short.set_precision(24)
+    short.set_ebias(31)
+    dataset = low_level(file, short, name=b"float")
+    assert write(dataset, [1.5, 2.0**31]).tolist() == [1.5, 2.0**31]
+    refused(dataset, 1, np.float32(2.0**33))
+
+
+@pytest.mark.parametrize("fill", [0, 3, 100])
+def test_scaleoffset_keeps_all_that_it_accepts(file, write, fill):
+    dataset = h5fast.create_dataset(file, "x", (), "i4", scaleoffset=4, fillvalue=fill)
+    rows = list(range(16 if fill == 0 else 15))
+    assert write(dataset, rows).tolist() == rows
+    for bad in (300, -1, rows[-1] + 1):
+        refused(dataset, 1, bad)
+    floats = h5fast.create_dataset(file, "floats", (), "f8", scaleoffset=2)
+    for bad in (np.nan, np.array(np.inf)):
+        refused(floats, 1.0, bad, match="finite")
+    path = file.filename
+    file.close()
+    assert read(path)[: 2 * len(rows) : 2].tolist() == rows
+
+
+def test_records_in_every_form(file, write):
+    Point = collections.namedtuple("Point", "b a")
+    other = np.array((2.5, 1), [("b", "f4"), ("a", "i8")])
+    exact = np.array((1, 2.5), PADDED)
+    forms = [(1, 2.5), [1, 2.5], {"a": 1, "b": 2.5}, {"b": 2.5, "a": 1}, Point(2.5, 1), other, other[()]]
+    forms += [exact, exact[()], exact[None], [(1, 2.5)], exact.tobytes()]
+    dataset = h5fast.create_dataset(file, "x", (), PADDED)
+    assert write(dataset, forms).tolist() == [(1, 2.5)] * len(forms)
+    for bad in [(1,), (1, 2, 3), {"a": 1}, {"a": 1, "B": 2}, {"a": 1, "b": 2, "c": 3}, (300, 1), np.zeros((), "u1,f8")]:
+        refused(dataset, (1, 1), bad)
+    refused(dataset, (1, 1), 5, TypeError)
+
+
+def test_nested_records_and_rows_of_records(file, write):
+    row = (1, (2.0, 3.0), [4, 5, 6], b"ab")
+    named = {"id": 1, "at": {"x": 2, "y": 3}, "v": np.array([4, 5, 6]), "näme": "ab"}
+    dataset = h5fast.create_dataset(file, "x", (), NESTED)
+    same(write(dataset, [row, named]), np.array([row, row], NESTED))
+    refused(dataset, row, (1, (2, 3), [4, 5, 70000], b""), match="field 'v'")
+    pairs = h5fast.create_dataset(file, "pairs", 2, NESTED)
+    same(write(pairs, [[row, named], (row, row), np.array([row, row], NESTED)]), np.array([[row, row]] * 3, NESTED))
+
+
+def test_records_from_columns(file):
+    pandas = pytest.importorskip("pandas")
+    dataset = h5fast.create_dataset(file, "x", (), [("n", "i2"), ("s", "S3")])
+    dataset.extend({"s": ["a", "b"], "n": [1, 2]})
+    dataset.extend(pandas.DataFrame({"n": [3, 4], "s": ["c", "d"]}, index=[9, 8]))
+    assert dataset[()].tolist() == [(1, b"a"), (2, b"b"), (3, b"c"), (4, b"d")]
+
+
+def test_array_types(file, write):
+    dataset = file.create_dataset("x", (0, 2), np.dtype(("i2", (3,))), maxshape=(None, 2))
+    row = np.arange(6).reshape(2, 3)
+    same(write(dataset, [row, row.tolist(), row.astype("i2")]), [row] * 3)
+
+
+def test_variable_length_strings(file, write):
+    dataset = h5fast.create_dataset(file, "x", (), h5py.string_dtype())
+    rows = ["", "ä" * 5000, b"bytes", np.str_("numpy")]
+    assert write(dataset, rows).tolist() == [b"", "ä".encode() * 5000, b"bytes", b"numpy"]
+    refused(dataset, "a", "a\0b", match="null")
+    refused(dataset, "a", None, TypeError)
+    pairs = h5fast.create_dataset(file, "pairs", 2, str)
+    assert write(pairs, [["a", "bc"], np.array(["d", "é"])]).tolist() == [[b"a", b"bc"], [b"d", "é".encode()]]
+
+
+def test_variable_length_arrays(file, write):
+    dataset = h5fast.create_dataset(file, "x", (), h5py.vlen_dtype("i2"))
+    stored = write(dataset, [[1, 2, 3], [], np.array([4.0]), np.arange(6)[::2], (7, 8)])
+    assert [row.tolist() for row in stored] == [[1, 2, 3], [], [4], [0, 2, 4], [7, 8]]
+    refused(dataset, [1], [1, 70000])
+    refused(dataset, [1], np.zeros((2, 2)))
+    with h5fast.Appender(dataset) as appender:
+        row = np.array([1, 2], "i2")
+        appender.append(row)
+        row[:] = 0
+        appender.extend(np.array([[3, 4], [5, 6]]))
+    assert [row.tolist() for row in dataset[-3:]] == [[1, 2], [3, 4], [5, 6]]
+
+
+def test_records_with_variable_length_fields(file, write):
+    dtype = np.dtype([("n", "u1"), ("text", h5py.string_dtype()), ("hits", h5py.vlen_dtype("f4"))])
+    stored = write(h5fast.create_dataset(file, "x", (), dtype), [(1, "é", [1, 2]), {"n": 2, "text": "", "hits": [3]}])
+    assert [(n, text, hits.tolist()) for n, text, hits in stored] == [(1, "é".encode(), [1, 2]), (2, b"", [3])]
+
+
+def test_opaque_times_and_references(file, write):
+    times = h5fast.create_dataset(file, "times", (), h5py.opaque_dtype(np.dtype("M8[s]")))
+    stored = write(times, [np.datetime64("2020-01-02"), datetime.datetime(2020, 1, 2)])
+    same(stored, np.array(["2020-01-02"] * 2, "M8[s]"))
+    refused(times, np.datetime64("2020"), np.datetime64("2020-01-01T00:00:00.5"))
+    assert write(h5fast.create_dataset(file, "void", (), "V3"), [b"a\0c", np.void(b"xyz")]).tolist() == [b"a\0c", b"xyz"]
+    references = h5fast.create_dataset(file, "references", (), h5py.ref_dtype)
+    assert file[write(references, [times.ref])[0]] == times
+    refused(references, times.ref, "times", TypeError)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "row"),
+    [
+        ("u1", np.array([300, -5])),
+        ("i2", np.array([1.7, -1e9])),
+        ("i4", [1.7, -2.2]),
+        ("f4", np.array([1e300, 1.0])),
+        ("S2", [b"abcd", b"e"]),
+        ([("a", "u1"), ("b", "u1")], np.array([(300, 1), (2, 3)], [("a", "i4"), ("c", "i4")])),
+    ],
+)
+def test_strict_false_converts_as_h5py_does(file, write, dtype, row):
+    plain = file.create_dataset("plain", (1, 2), dtype)
+    plain[0] = row
+    dataset = h5fast.create_dataset(file, "x", 2, dtype)
+    same(write(dataset, [row], strict=False), plain[()])
+    with pytest.raises(ValueError, match="shape"):
+        write(dataset, [row[:1]], strict=False)
