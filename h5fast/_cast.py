@@ -23,10 +23,9 @@ Shape = tuple[int, ...]
 
 def cast(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
     """`value` as a C-contiguous array of `shape` and of the rule's dtype. It may share memory."""
-    if isinstance(value, np.ma.MaskedArray):
-        if np.ma.flatten_mask(np.ma.getmaskarray(value)).any() if value.dtype.names else np.ma.is_masked(value):
-            if strict:
-                raise ValueError(f"{where}: expected plain values, got masked ones; fill them with .filled()")
+    if hasattr(value, "fill_value") and np.ma.isMaskedArray(value):  # numpy.ma is slow to import
+        if strict and np.ascontiguousarray(np.ma.getmask(value)).view(bool).any():
+            raise ValueError(f"{where}: expected plain values, got masked ones; fill them with .filled()")
         value = value.data
     return np.ascontiguousarray(_CASTS[rule.kind](value, rule, shape, strict, where)).reshape(shape)
 

@@ -42,9 +42,10 @@ class Marker:
 
 def read_marker(file: h5py.File) -> Marker | None:
     """The marker of `file`; None if h5fast did not make it."""
-    text = file.attrs.get(ATTRIBUTE)
+    if ATTRIBUTE not in file.attrs:
+        return None
     try:
-        fields = json.loads(text)
+        fields = json.loads(file.attrs[ATTRIBUTE])
         version = fields.pop("format")
     except (TypeError, ValueError, KeyError, AttributeError):
         return None

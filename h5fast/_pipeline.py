@@ -146,6 +146,7 @@ class Pipeline:
                 self.close(discard=True)
 
     def _work(self) -> None:
+        self._crew.workers.add(threading.get_ident())
         while self._crew.jobs.get():
             while any([buffer.work() for buffer in self._buffers]):  # noqa: C419 - each gets a turn
                 pass

@@ -36,7 +36,8 @@ class Streams:
             raise
 
     def _model(self, path: str, column: Column) -> None:
-        self._scratch.pop(path, None)
+        if path in self._scratch:
+            del self._scratch[path]
         model = create(self._scratch, path, column)
         self.columns[path], self.layouts[path] = column, describe(model)
         self.workshops[path] = Workshop(model, self.layouts[path])

@@ -21,13 +21,13 @@ PRELUDE = "import os, signal, sys, threading, time\nimport h5py, numpy as np\nim
 
 
 def command(code, *args):
-    return [sys.executable, "-W", "always::ResourceWarning", "-c", PRELUDE + textwrap.dedent(code), *map(str, args)]
+    return [sys.executable, "-X", "faulthandler", "-W", "always::ResourceWarning", "-c", PRELUDE + textwrap.dedent(code), *map(str, args)]
 
 
 def python(code, *args, status=0, **options):
     """Run `code` in a new interpreter."""
     done = subprocess.run(command(code, *args), capture_output=True, text=True, timeout=200, **options)
-    assert done.returncode == status, done.stderr
+    assert done.returncode == status, f"status {done.returncode}\n{done.stderr}"
     return done
 
 

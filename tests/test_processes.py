@@ -157,6 +157,7 @@ def test_interrupts_at_any_instant(run, path):
                 caught += 1
             assert x.stats.accepted in (start, start + len(rows))
             rows[:] = -1
+        signal.setitimer(signal.ITIMER_REAL, 0)
         close(x)
         print(x.stats.accepted, caught)
     """

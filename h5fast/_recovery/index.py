@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from h5fast._overlay import PAGE
+from h5fast._pages import PAGE
 from h5fast._recovery.header import Header
 from h5fast._recovery.plan import UNDEFINED, Damage, Plan, number
 

@@ -13,7 +13,8 @@ from collections.abc import Callable
 import h5py
 
 from h5fast._locks import Lock, write_at
-from h5fast._overlay import PAGE, Overlay
+from h5fast._overlay import Overlay
+from h5fast._pages import PAGE
 from h5fast._recovery.plan import Damage, Plan, number
 from h5fast._recovery.superblock import JOURNALLED, Superblock, find_superblock
 

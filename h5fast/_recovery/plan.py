@@ -5,7 +5,8 @@ import os
 
 from h5fast._locks import write_at
 from h5fast._lookup3 import checksum
-from h5fast._overlay import PAGE, Overlay
+from h5fast._overlay import Overlay
+from h5fast._pages import PAGE
 
 UNDEFINED = 2**64 - 1  # HDF5's address of nothing
 

@@ -9,6 +9,7 @@ cimport numpy as cnp
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
+from threading import get_ident
 from time import monotonic
 
 from h5py._objects import phil
@@ -252,7 +253,7 @@ cdef class Buffer(Queue):
         cdef double waited = monotonic() - since
         timeout = self.crew.timeout
         # No worker can commit while this thread holds h5py's lock, or is the worker, in a finalizer.
-        if not self.crew.threads or phil._is_owned() or (timeout is None and waited > 1):
+        if not self.crew.threads or phil._is_owned() or get_ident() in self.crew.workers:
             return self.drain(self.sink.written + 1)
         if timeout is not None and waited >= timeout:
             self.refused += count

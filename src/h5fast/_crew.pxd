@@ -2,6 +2,7 @@ cdef class Crew:
     cdef readonly int threads
     cdef readonly bint busy
     cdef readonly object jobs
+    cdef readonly set workers
     cdef object timeout
     cdef object news
     cdef int waiting

@@ -12,6 +12,7 @@ from h5fast._hdf5 cimport lock, unlock
 cdef class Crew:
     def __init__(self, int threads, timeout):
         self.threads, self.timeout = threads, timeout
+        self.workers = set()  # their thread idents
         self.jobs, self.news = SimpleQueue(), SimpleQueue()
 
     cpdef int wake(self) except -1:

@@ -107,7 +107,7 @@ cdef class Slab:
         return self.check(h5.H5Dwrite_chunk(self.id, H5P_DEFAULT, chunk.mask, origin, chunk.size, chunk.data))
 
     cdef int forget_chunk(self, Py_ssize_t start) except -1 nogil:
-        """Make HDF5 forget the chunk at row `start`, by asking after another.
+        """Make HDF5 forget the last chunk, at row `start`, by asking after another.
 
         It remembers the chunk that it touched last, but after H5Dwrite_chunk without its new filter
         mask, and would misread it. The extent may grow, to hold that other: the caller sets it after.
@@ -115,10 +115,10 @@ cdef class Slab:
         cdef hsize_t origin[H5S_MAX_RANK]
         cdef hsize_t size
         memset(origin, 0, sizeof(origin))
-        origin[0] = 0 if start else self.tiling.chunk_rows
-        if <Py_ssize_t>origin[0] < self.max_rows:
-            self.resize(max(self.dims[0], origin[0] + 1))
-            h5.H5Dget_chunk_storage_size(self.id, origin, &size)  # fails if there is none, which serves too
+        if self.tiling.chunk_rows < self.max_rows - start:  # the next is surely not in the chunk cache
+            origin[0] = start + self.tiling.chunk_rows
+            self.resize(origin[0] + 1)
+        h5.H5Dget_chunk_storage_size(self.id, origin, &size)  # fails if there is none, which serves too
         return 0
 
     cdef int64_t stage(self, Block block, Py_ssize_t column, Py_ssize_t start, Py_ssize_t count) except -1:

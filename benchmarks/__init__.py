@@ -1,0 +1,1 @@
+"""Measures h5fast beside its peers. Run `python -m benchmarks --help`."""
