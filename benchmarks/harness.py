@@ -12,6 +12,8 @@ from typing import Any
 import h5py
 import numpy as np
 
+_ZEROS = bytes(2**20)
+
 
 @dataclass
 class Work:
@@ -29,6 +31,10 @@ class Work:
     @property
     def chunks(self) -> tuple[int, ...]:
         return (self.chunk_rows, *self.shape)
+
+    @property
+    def bytes_per_value(self) -> int:
+        return self.pool.nbytes // len(self.values)
 
     def rows(self, count: int) -> list[Any]:
         return (self.values * -(-count // len(self.values)))[:count]
@@ -98,6 +104,18 @@ def emptied(folder: Path) -> Path:
     return folder / "run.h5"
 
 
+def warm(path: Path, size: int) -> None:
+    """Touch as much page cache as the next contender will need.
+
+    A virtual machine hands idle memory back to its host, and the first touch then costs several
+    times a write. Without this, the result would depend on who ran before.
+    """
+    with open(path, "xb", buffering=0) as file:
+        for _ in range(size * 5 // 4 // 2**20 + 16):
+            file.write(_ZEROS)
+    path.unlink()
+
+
 def run(race: Race, folder: Path, rounds: int) -> dict[str, Result]:
     times: list[list[float]] = [[] for _ in race.contenders]
     sizes = [0.0] * len(times)
@@ -106,6 +124,7 @@ def run(race: Race, folder: Path, rounds: int) -> dict[str, Result]:
             contender, path = race.contenders[i], emptied(folder)
             rows = race.work.rows(contender.count)
             gc.collect()
+            warm(path, contender.count * race.work.bytes_per_value)
             start = time.perf_counter()
             contender.write(path, race.work, rows)
             times[i].append((time.perf_counter() - start) / contender.count)

@@ -137,8 +137,8 @@ def frame_rows(frames: np.ndarray) -> Iterator[Race]:
         "2 MiB frames from a pipe",
         plain,
         [
-            Contender("h5fast record", partial(ours.piped, ours=True), 1024),
-            Contender("cat > file", partial(ours.piped, ours=False), 1024, read_raw),
+            Contender("h5fast record", partial(ours.piped, ours=True), 2048),
+            Contender("cat > file", partial(ours.piped, ours=False), 2048, read_raw),
         ],
         [Target("h5fast record", "cat > file", 0.8)],
     )

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from h5fast._columns import Column
+from h5fast._columns import Column, bytes_of_row
 from h5fast._info import info
 from h5fast._locks import resolve
 from h5fast._piping import pump, stop_signals
@@ -101,7 +101,7 @@ def _bytes(count: float) -> str:
 
 def _record(args: argparse.Namespace) -> int:
     column = Column(args.shape, args.dtype, chunk_rows=args.chunk_rows, **_filters(args))
-    row_bytes = int(np.prod(column.row_shape)) * column.dtype.itemsize
+    row_bytes = bytes_of_row(column)
     if sys.stdin.isatty():
         raise ValueError("record reads raw rows from standard input, which is a terminal; pipe them in")
     options = {name: getattr(args, name) for name in ("flush_interval", "fsync", "rows_per_file", "bytes_per_file")}

@@ -41,7 +41,7 @@ class Column:
         self.h5py_options = h5py_options
         if taken := {"shape", "maxshape", "chunks", "data"} & set(h5py_options):
             raise TypeError(f"{min(taken)} is not an option here: row_shape and chunk_rows set the shapes")
-        chunk_bytes = (self.chunk_rows or 1) * _row_bytes(self)
+        chunk_bytes = (self.chunk_rows or 1) * bytes_of_row(self)
         if chunk_bytes > MOST_CHUNK_BYTES:
             raise ValueError(f"expected a chunk of at most {MOST_CHUNK_BYTES} bytes, got one of {chunk_bytes}")
 
@@ -58,7 +58,7 @@ def _storable(dtype: Any) -> np.dtype[Any]:
     return dtype
 
 
-def _row_bytes(column: Column) -> int:
+def bytes_of_row(column: Column) -> int:
     return math.prod(column.row_shape) * column.dtype.itemsize
 
 
@@ -68,7 +68,7 @@ def create(
     """Make `column` in `group`, empty."""
     if chunks is None:
         # Powers of two, so that the columns of a table share chunk boundaries.
-        rows = column.chunk_rows or 2 ** max(0, round(math.log2(CHUNK_BYTES / _row_bytes(column))))
+        rows = column.chunk_rows or 2 ** max(0, round(math.log2(CHUNK_BYTES / bytes_of_row(column))))
         chunks = (min(rows, max_rows or rows), *column.row_shape)
     dataset = group.create_dataset(
         name,

@@ -66,7 +66,7 @@ class Handles:
     def finalize(self) -> None:
         for slab in self.slabs:
             if slab.space is not None:
-                slab.space.release()
+                slab.space.release(slab.file.get_filesize())
 
     def release(self) -> None:
         self.slabs, self._files = [], {}

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from h5fast._appender import Appender
-from h5fast._columns import Column
+from h5fast._columns import Column, bytes_of_row
 
 PIPE_BYTES = 2**20  # the most that Linux gives an ordinary user
 READ_BYTES = 2**20
@@ -36,30 +36,45 @@ def stop_signals() -> Iterator[int]:
         os.close(waker)
 
 
+@contextlib.contextmanager
+def _reader(fd: int, is_pipe: bool) -> Iterator[Callable[[memoryview], int]]:
+    """A function that reads what is there into a buffer, and returns the count."""
+    if not is_pipe:
+        yield lambda view: os.readv(fd, [view])
+        return
+    # A pipe is locked while it is copied from. Moving its pages to one of our own first, which
+    # copies nothing, lets the source write while we read.
+    ours, inlet = os.pipe()
+    try:
+        for each in (fd, ours):
+            with contextlib.suppress(PermissionError):
+                fcntl.fcntl(each, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        yield lambda view: os.readv(ours, [view[: os.splice(fd, inlet, len(view))]])
+    finally:
+        os.close(ours)
+        os.close(inlet)
+
+
 def pump(fd: int, stop: int, appender: Appender, column: Column, tick: Callable[[], None]) -> tuple[int, bool]:
     """Returns the bytes of an unfinished last row, and whether it was `stop` that ended the input."""
-    is_pipe = stat.S_ISFIFO(os.fstat(fd).st_mode)
-    if is_pipe:
-        with contextlib.suppress(PermissionError):
-            fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-    rows = np.empty((1, *column.row_shape), column.dtype)
-    rows = np.empty((max(1, READ_BYTES // rows.nbytes), *column.row_shape), column.dtype)
-    view, row_bytes = memoryview(rows.reshape(-1).view("u1")), rows.nbytes // len(rows)
+    is_pipe, row_bytes = stat.S_ISFIFO(os.fstat(fd).st_mode), bytes_of_row(column)
+    rows = np.empty((max(1, READ_BYTES // row_bytes), *column.row_shape), column.dtype)
+    view = rows.reshape(-1).view("u1").data
     held, owed = 0, None  # `owed` is what the pipe held when the signal came: its writer has let go of that
-    while owed != 0:
-        if owed is None:
-            ready = select.select([fd, stop], [], [], TICK_SECONDS)[0]
-            tick()
-            if stop in ready:
-                owed = struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))[0] if is_pipe else 0
-            if stop in ready or not ready:
-                continue
-        count = os.readv(fd, [view[held:][:owed]])
-        if not count:
-            return held, owed is not None or bool(select.select([stop], [], [], 0)[0])
-        owed = None if owed is None else owed - count
-        whole, held = divmod(held + count, row_bytes)
-        if whole:
-            appender.extend(rows[:whole])
-            view[:held] = view[whole * row_bytes : whole * row_bytes + held]
+    with _reader(fd, is_pipe) as read:
+        while owed != 0:
+            if owed is None:
+                ready = select.select([fd, stop], [], [], TICK_SECONDS)[0]
+                tick()
+                if stop in ready:
+                    owed = struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))[0] if is_pipe else 0
+                if stop in ready or not ready:
+                    continue
+            if not (count := read(view[held:][:owed])):
+                return held, owed is not None or bool(select.select([stop], [], [], 0)[0])
+            owed = None if owed is None else owed - count
+            whole, held = divmod(held + count, row_bytes)
+            if whole:
+                appender.extend(rows[:whole])
+                view[:held] = view[whole * row_bytes : whole * row_bytes + held]
     return held, True

@@ -95,7 +95,7 @@ class Rolled:
             with _Master(h5py.h5f.open(os.fsencode(draft.path), h5py.h5f.ACC_RDWR, access_list())) as file:
                 file.path = self.run.path
                 finish(file)
-            space.release()
+            space.release(os.fstat(draft.fd).st_size)
             self.run.adopt(draft.publish(replace=True, fsync=self._fsync))
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Protocol
 
+from h5fast._pages import PAGE
 from h5fast._sink import Sink
 from h5fast._swmr import OwnFile
 
@@ -74,21 +75,25 @@ class Series:
             if self._part is None:
                 self._part = self._shelf.begin()
             self._bind()
-            if room := self._room(self._part, sink, row_bytes):
+            if room := self._room(self._part, sink, rows, row_bytes):
                 self._shelf.show()
-                return min(rows, room)
+                return room
             self._ending = True
 
-    def _room(self, part: OwnFile, sink: Sink, row_bytes: float) -> int:
+    def _room(self, part: OwnFile, sink: Sink, rows: int, row_bytes: float) -> int:
         room = sys.maxsize
         if self._rows_per_file and sink is self._sinks[0]:
             room = max(0, self._rows_per_file - sink.length)
         if self._bytes_per_file:
             # Whole chunks of the widest column: a part-filled one takes as much room as a full one.
-            band = max((slab.layout for slab in sink.slabs), key=lambda layout: layout.row_bytes).chunks[0]
-            fits = int((self._bytes_per_file - part.size()) / max(row_bytes, 1e-6))
+            layouts, free = [slab.layout for slab in sink.slabs], self._bytes_per_file - part.size()
+            band = max(layouts, key=lambda layout: layout.row_bytes).chunks[0]
+            fits = int(free / max(row_bytes, 1e-6))
             least = -sink.length % band if any(each.length for each in self._sinks) else band
-            room = min(room, max((sink.length + fits) // band * band - sink.length, least))
+            # Later rows may compress worse, and other streams take room too.
+            worst = sum(2 * layout.row_bytes + PAGE / layout.chunks[0] for layout in layouts)
+            sure = int(free / worst) if len(self._sinks) == 1 else 0
+            room = min(room, max((sink.length + fits) // band * band - sink.length, least), max(rows, sure))
         return room
 
     def _end(self) -> None:

@@ -65,7 +65,7 @@ class OwnFile:
         while self._datasets:
             self._datasets.popitem()[1].close()
         if self._file.valid:
+            self._space.release(self.size())
             self._file.close()
-            self._space.release()
             if self._fsync:
                 os.fsync(self.lock.fd)

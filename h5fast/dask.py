@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import tempfile
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -48,7 +46,7 @@ def to_hdf5(path: StrPath, arrays: Mapping[str, Any], **options: Any) -> None:
         for name, column in columns.items():
             create(trial, name, column)
 
-    staging = tempfile.mkdtemp(prefix=f".{stem}.", dir=folder)
+    os.mkdir(staging := os.path.join(folder, f".{stem}.{os.urandom(8).hex()}"))
     placed: list[str] = []
     try:
         shutil.copymode(folder, staging)  # workers may run as other users
@@ -92,7 +90,7 @@ def _in_whole_rows(name: str, array: Any) -> Any:
 
 def _write(path: str, columns: Mapping[str, Column], batches: Mapping[str, Iterator[Any]]) -> None:
     """Write a file under a name of its own and then rename it, so that a retried task does no harm."""
-    draft = f"{path}.{uuid.uuid4().hex}"
+    draft = f"{path}.{os.urandom(8).hex()}"
     with h5py.File(draft, "x") as file:
         Marker("run", dict.fromkeys(columns)).store(file)
         for name, column in columns.items():

@@ -330,14 +330,21 @@ def test_a_full_disk_leaves_a_whole_file(tmp_path, kind, options):
 
 
 @pytest.mark.parametrize("kind", ["Appender", "Dataset"])
-def test_reserved_space_is_given_back(path, kind):
-    with h5py.File(path, "w") as file:
-        writer = getattr(h5fast, kind)(h5fast.create_dataset(file, "x", compression="lzf"))
-        for _ in range(4):
-            writer.extend(np.zeros(2_000_000))
+@pytest.mark.parametrize("compression", [None, "lzf"])
+@pytest.mark.parametrize("userblock", [None, 2**20])
+def test_reserved_space_is_given_back_and_no_more(path, kind, compression, userblock):
+    rows = np.arange(4_000_000.0) // 1000
+    with h5py.File(path, "w", userblock_size=userblock) as file:
+        writer = getattr(h5fast, kind)(h5fast.create_dataset(file, "x", compression=compression))
+        for i, batch in enumerate(rows.reshape(4, -1)):
+            writer.extend(batch)
+            file[f"note {i}"] = np.ones(1000)
         if kind == "Appender":
             writer.close()
-    assert path.stat().st_blocks * 512 - path.stat().st_size < 2**20
+        end = file.id.get_filesize()
+    assert path.stat().st_size <= end and path.stat().st_blocks * 512 < end + 2**20
+    same(read(path), rows)
+    same([read(path, f"note {i}") for i in range(4)], np.ones((4, 1000)))
 
 
 @THREADS

@@ -22,7 +22,7 @@ cdef class Buffer(Queue):
     cdef readonly bint closed
 
     cdef int check(self) except -1
-    cdef int seal(self) except -1
+    cdef int seal(self, bint wake=*) except -1
     cdef int accept(self, Block batch) except -1
     cdef Py_ssize_t waiting_rows(self) noexcept
     cdef Py_ssize_t next_position(self) noexcept
@@ -30,7 +30,7 @@ cdef class Buffer(Queue):
     cdef Py_ssize_t blocks_for(self, Py_ssize_t position, Py_ssize_t count, Py_ssize_t free) noexcept
     cdef Py_ssize_t free_rows(self) noexcept
     cdef void set_limit(self) noexcept
-    cdef int queue(self, Block block) except -1
+    cdef int queue(self, Block block, bint wake) except -1
     cdef list divide(self, Block batch, Py_ssize_t* head, Py_ssize_t* tail)
     cdef bint placeable(self, Py_ssize_t count, Py_ssize_t boundary) except -1
     cdef int wait_for_room(self, Py_ssize_t count, double since) except -1

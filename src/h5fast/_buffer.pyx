@@ -78,8 +78,12 @@ cdef class Buffer(Queue):
 
     def write_all(self):
         """Write every row accepted so far."""
-        self.seal()
-        self.drain(self.queued_rows)
+        self.seal(False)  # a worker would only get in the way
+        try:
+            self.drain(self.queued_rows)
+        finally:
+            if self.blocks:
+                self.crew.wake()
 
     def set_closed(self, bint closed):
         """Refuse new rows, or take them again."""
@@ -139,23 +143,23 @@ cdef class Buffer(Queue):
             raise error
         return 0
 
-    cdef int seal(self) except -1:
+    cdef int seal(self, bint wake=True) except -1:
         """Queue the open block, if it holds any row."""
         cdef Block block = self.open_block
         if self.fill:
             block.rows, block.nbytes = self.fill, self.fill * self.row_total + block.weight
             self.open_block = None
             self.fill = self.limit = 0
-            self.queue(block)
+            self.queue(block, wake)
         return 0
 
-    cdef int queue(self, Block block) except -1:
+    cdef int queue(self, Block block, bint wake) except -1:
         block.position = self.next_position() % self.sink.period if self.sink.period else self.next_position()
         self.queued_rows += block.rows
         if not block.borrowed:
             self.queued_bytes += block.nbytes
             self.peak = max(self.peak, self.queued_bytes)
-        return self.push(block)
+        return self.push(block, wake)
 
     cdef int retire(self, Block block) except -1:
         self.charged -= block.charge
@@ -204,7 +208,7 @@ cdef class Buffer(Queue):
         for block in pieces:
             self.seal()
             self.charged += block.charge
-            self.queue(block)
+            self.queue(block, True)
         position = self.queued_rows
         self.copy(batch, count - tail, tail)
         while self.spare and self.charged + len(self.spare) * self.block_charge > self.budget:

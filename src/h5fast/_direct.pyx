@@ -80,7 +80,7 @@ cdef class Direct:
         self.packer.learn(value)
         if is_index(index):
             array = self.exact_row(value)
-        elif type(index) is slice and type(value) is cnp.ndarray and self.is_ready(value):
+        elif type(index) is slice and type(value) is cnp.ndarray and self.packer.is_ready(value, 1):
             array = value
         else:
             return False
@@ -115,13 +115,10 @@ cdef class Direct:
             [type(s) is slice and s.start is None and s.stop is None and s.step is None for s in rest]
         )
 
-    cdef bint is_ready(self, cnp.ndarray array) noexcept:
-        return self.packer.same_type(array) and cnp.PyArray_IS_C_CONTIGUOUS(array)
-
     cdef cnp.ndarray exact_row(self, value):
         cdef cnp.ndarray array
-        if type(value) is cnp.ndarray and self.is_ready(value):
-            return value if self.packer.fits(value) else None
+        if type(value) is cnp.ndarray and self.packer.is_ready(value, 0):
+            return value
         array = np.zeros(self.packer.nbytes, np.uint8)
         return array if pack(self.packer, value, cnp.PyArray_BYTES(array)) else None
 
@@ -136,6 +133,6 @@ cdef class Direct:
         try:
             self.sink.write(block)
             if slab.space is not None and (slab.filtered or slab.has_objects):
-                slab.space.release(1 << 20)  # space was held for the worst case
+                slab.space.release(slab.end_of_file(), 1 << 20)  # space was held for the worst case
         finally:
             unlock()

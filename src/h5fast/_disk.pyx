@@ -2,24 +2,35 @@
 
 from libc.errno cimport EFBIG, EINTR, ENOSPC, ENOSYS, EOPNOTSUPP, errno
 from posix.resource cimport RLIM_INFINITY, RLIMIT_FSIZE, getrlimit, rlimit
+from posix.unistd cimport pwrite
 
 import os
+import re
 
 cdef extern from *:
     """
     #include <errno.h>
     #include <fcntl.h>
     #ifdef __linux__
+    #include <sys/vfs.h>
     #define allocate(fd, start, size) fallocate(fd, FALLOC_FL_KEEP_SIZE, start, size)
+    static int on_ext4(int fd) { struct statfs disk; return !fstatfs(fd, &disk) && disk.f_type == 0xef53; }
     #else
     #define allocate(fd, start, size) (errno = EOPNOTSUPP, -1)
+    #define on_ext4(fd) 0
     #endif
     """
     int allocate(int fd, int64_t start, int64_t size) nogil
+    bint on_ext4(int fd)
 
 cdef enum:
     SLACK = 64 << 10  # for the metadata that a flush or a close may add
     MOST_AHEAD = 64 << 20
+    FOLIO = 256 << 10
+
+cdef char zeros[FOLIO]
+# From this release of Linux on, ext4 caches a file in pieces as large as the write that makes them.
+cdef bint LARGE_FOLIOS = [int(n) for n in re.findall(r"\d+", os.uname().release)[:2]] >= [6, 16]
 
 
 cdef int claim(int fd, int64_t start, int64_t stop) except -1:
@@ -43,6 +54,7 @@ cdef class Space:
     def __init__(self, int fd, name):
         self.fd = fd
         self.name = name
+        self.primes = LARGE_FOLIOS and on_ext4(fd)
         self.first_end = self.last_end = os.fstat(fd).st_size
 
     cpdef int reserve(self, int64_t end, int64_t more, bint ahead=False) except -1:
@@ -56,6 +68,7 @@ cdef class Space:
         cdef rlimit limit
         cdef int error = 0
         if getrlimit(RLIMIT_FSIZE, &limit) == 0 and limit.rlim_cur != RLIM_INFINITY:
+            self.primes = False  # it overshoots
             if <unsigned long long>need > limit.rlim_cur:
                 error = EFBIG
         # Anyone's H5Fflush may truncate the file, which frees the reserve. So it is trusted only
@@ -73,9 +86,21 @@ cdef class Space:
             raise OSError(error, f"{os.strerror(error)}: no room for {need - end} more bytes", self.name)
         return 0
 
-    def release(self, int64_t keep=0):
-        """Give back what is held past the end of the file, if over `keep` and no cached row needs it."""
-        if self.reserved - self.last_end > keep and not self.owed:
-            self.last_end = os.fstat(self.fd).st_size
-            os.ftruncate(self.fd, self.last_end)
-            self.reserved = 0
+    cdef void prime(self, int64_t end, int64_t more) noexcept nogil:
+        """Write zeros where chunks of middling size are about to go: past `end`, which HDF5 has not used.
+
+        A chunk at an odd offset makes the kernel cache it in many small pieces, and that costs more
+        than this aligned write and the chunk's together. `release` cuts off what is left over.
+        """
+        cdef int64_t at = max(self.primed, (end + FOLIO - 1) // FOLIO * FOLIO)
+        while self.primes and at < end + more and at + FOLIO <= self.reserved:
+            at = self.primed = at + FOLIO
+            pwrite(self.fd, zeros, FOLIO, at - FOLIO)  # only a hint, so it may fail
+
+    def release(self, int64_t end, int64_t keep=0):
+        """Give back what is held past `end`, if it is over `keep` and no cached row needs it."""
+        if self.reserved - end > keep and not self.owed:
+            for _ in range(2):  # a truncation that lengthens the file frees nothing
+                os.ftruncate(self.fd, end)
+            self.last_end = end
+            self.reserved = self.primed = 0

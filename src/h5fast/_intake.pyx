@@ -110,19 +110,23 @@ cdef class Intake:
 
 
 cdef object append_row(Intake self, PyObject** args, Py_ssize_t given, PyObject* keywords):
-    cdef PyObject* buffer = <PyObject*>self._buffer
+    cdef PyObject* buffer = <PyObject*>self._buffer  # borrowed: counting the reference would show
     cdef Lane* lane
-    if given != 1 or keywords or <object>buffer is None:
-        self.append_slowly(args, given, <tuple>keywords if keywords else ())
-        return None
-    lane = (<Buffer>buffer).lanes
-    if (<Buffer>buffer).fill < (<Buffer>buffer).limit and pack(
-        <Packer>lane.packer, <object>args[0], lane.rows + (<Buffer>buffer).fill * lane.row_bytes
-    ):
-        advance(<Buffer>buffer)
+    if given == 1 and not keywords and <object>buffer is not None:
+        lane = (<Buffer>buffer).lanes
+        if (<Buffer>buffer).fill + 1 < (<Buffer>buffer).limit and pack(
+            <Packer>lane.packer, <object>args[0], lane.rows + (<Buffer>buffer).fill * lane.row_bytes
+        ):
+            (<Buffer>buffer).fill += 1
+            return None
+    return append_row_slowly(self, args, given, keywords)
+
+
+cdef object append_row_slowly(Intake self, PyObject** args, Py_ssize_t given, PyObject* keywords):
+    if given == 1 and not keywords and self._buffer is not None:
+        self.take([<object>args[0]], False)
     else:
-        (<Buffer>buffer).accept(make_batch((<Buffer>buffer).codecs, [<object>args[0]], False))
-    return None
+        self.append_slowly(args, given, <tuple>keywords if keywords else ())
 
 
 cdef inline bint pack_columns(Intake self, PyObject** args, Py_ssize_t given, tuple keywords) noexcept:

@@ -6,6 +6,12 @@ from libc.string cimport memcpy
 cdef extern from "Python.h":
     double PyFloat_AS_DOUBLE(object)
 
+cdef extern from *:
+    """
+    #define ARRAY_DESCR(array) ((void*)PyArray_DESCR((PyArrayObject*)(array)))
+    """
+    void* ARRAY_DESCR(object array)
+
 cdef enum Kind:
     OTHER, INTEGER, FLOAT, TEXT, RECORD
 
@@ -34,7 +40,8 @@ cdef class Packer:
     cdef bint load(self, int type_num, const char* source, char* out) noexcept
     cdef bint store_integer(self, int64_t value, char* out) noexcept
     cdef bint store_float(self, double value, char* out) noexcept
-    cdef bint fits(self, cnp.ndarray array) noexcept
+    cdef bint is_ready(self, cnp.ndarray array, int first_axis) noexcept
+    cdef bint fits(self, cnp.ndarray array, int first_axis) noexcept
     cdef bint same_type(self, cnp.ndarray array) noexcept
     cdef int learn(self, object value) except -1
 
@@ -45,5 +52,12 @@ cdef inline bint pack(Packer packer, object value, char* out) noexcept:
     if packer.lone_double and type(value) is float:
         number = PyFloat_AS_DOUBLE(value)
         memcpy(out, &number, 8)
+        return True
+    if (
+        type(value) is cnp.ndarray and ARRAY_DESCR(value) == <void*>packer.known and packer.ndim == 1
+        and cnp.PyArray_NDIM(<cnp.ndarray>value) == 1 and cnp.PyArray_DIM(<cnp.ndarray>value, 0) == packer.count
+        and cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>value)
+    ):
+        memcpy(out, cnp.PyArray_BYTES(<cnp.ndarray>value), packer.nbytes)
         return True
     return packer.pack_any(value, out)

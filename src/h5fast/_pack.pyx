@@ -37,12 +37,6 @@ cdef extern from "numpy/arrayscalars.h":
         char* obval
         void* descr
 
-cdef extern from *:
-    """
-    #define ARRAY_DESCR(array) ((void*)PyArray_DESCR((PyArrayObject*)(array)))
-    """
-    void* ARRAY_DESCR(object array)
-
 cdef enum:
     MOST_CONVERTED = 4096  # past this many elements, numpy's vector loops convert faster
     SCALAR_TYPES = 11
@@ -129,10 +123,14 @@ cdef class Packer:
             and cnp.PyArray_TYPE(array) == (<cnp.dtype>self.dtype).type_num
         )
 
-    cdef bint fits(self, cnp.ndarray array) noexcept:
+    cdef bint is_ready(self, cnp.ndarray array, int first_axis) noexcept:
+        """Whether the memory of `array` is row bytes already: one row, or with `first_axis` 1, rows."""
+        return self.same_type(array) and cnp.PyArray_IS_C_CONTIGUOUS(array) and self.fits(array, first_axis)
+
+    cdef bint fits(self, cnp.ndarray array, int first_axis) noexcept:
         cdef cnp.npy_intp* dims = cnp.PyArray_DIMS(array)
         cdef int axis, matched = 0
-        for axis in range(cnp.PyArray_NDIM(array)):
+        for axis in range(first_axis, cnp.PyArray_NDIM(array)):
             if matched < self.ndim and dims[axis] == self.dims[matched]:
                 matched += 1
             elif self.exact or dims[axis] != 1:
@@ -150,7 +148,7 @@ cdef class Packer:
         cdef const char* source = cnp.PyArray_BYTES(array)
         cdef Py_ssize_t i, stride
         cdef bint same
-        if not self.fits(array):
+        if not self.fits(array, 0):
             return False
         same = self.same_type(array)
         if cnp.PyArray_IS_C_CONTIGUOUS(array):

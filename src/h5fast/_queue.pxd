@@ -11,7 +11,7 @@ cdef class Queue:
     cdef Py_ssize_t depth
     cdef object error
 
-    cdef int push(self, Block block) except -1
+    cdef int push(self, Block block, bint wake) except -1
     cdef int retire(self, Block block) except -1
     cdef int set_error(self, object error) except -1
     cdef int encode(self, Block block) except -1

@@ -20,10 +20,10 @@ cdef class Queue:
         self.encoders = [find_encoder(layout) for layout in layouts]
         self.encodes = any([encoder is not None for encoder in self.encoders])
 
-    cdef int push(self, Block block) except -1:
+    cdef int push(self, Block block, bint wake) except -1:
         block.ready = not self.encodes
         self.blocks.append(block)
-        return self.crew.wake()
+        return self.crew.wake() if wake else 0
 
     cdef int retire(self, Block block) except -1:
         """`block` has left the queue."""

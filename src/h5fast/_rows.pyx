@@ -41,9 +41,8 @@ cdef class Codec:
         cdef cnp.ndarray array
         self.packer.learn(value)
         if type(value) is cnp.ndarray:
-            array = <cnp.ndarray>value
-            if self.packer.same_type(array) and self.packer.fits(array) and cnp.PyArray_IS_C_CONTIGUOUS(array):
-                return array
+            if self.packer.is_ready(value, 0):
+                return value
         elif self.takes_bytes and is_bytes(value):
             return self.from_bytes(value, 1)
         elif not self.has_objects:
@@ -53,10 +52,13 @@ cdef class Codec:
         return self.checked(value, self.rule.shape)
 
     cdef cnp.ndarray rows(self, object values):
-        """The first axis of the result counts the rows."""
+        """Any number of rows, which the size of the result tells."""
         cdef cnp.ndarray array, one
         cdef Py_ssize_t i
         cdef char* out
+        self.packer.learn(values)
+        if type(values) is cnp.ndarray and cnp.PyArray_NDIM(values) and self.packer.is_ready(values, 1):
+            return values
         if self.takes_bytes and is_bytes(values):
             return self.from_bytes(values, memoryview(values).nbytes // self.row_bytes)
         names = field_names(values) if self.rule.kind == "record" else None

@@ -7,6 +7,7 @@ cdef class Sink:
     cdef bint ahead, live
     cdef readonly Py_ssize_t length, earlier, written, max_rows
     cdef public Py_ssize_t period
+    cdef Py_ssize_t granted
     cdef public object admit
 
     cpdef Py_ssize_t measure(self) except -1

@@ -8,6 +8,7 @@ from libc.stdint cimport int64_t
 
 import sys
 
+from h5fast._disk cimport Space
 from h5fast._filters cimport Encoded
 from h5fast._slab cimport Slab
 
@@ -33,9 +34,9 @@ cdef class Sink:
     """The end of a buffer. Its slabs may change between writes, when a run goes on in a new file.
 
     `length` is the rows in the present slabs when last seen, `earlier` the rows in those before, and
-    `written` the rows that went through here. `admit(sink, rows, bytes)`, if set, runs before each
-    write: it may bind other slabs, and returns how many rows may go. `period` is the most rows that
-    it will let into one file, if that is known.
+    `written` the rows that went through here. If `admit(sink, rows, bytes_per_row)` is set, rows
+    need its leave: it may bind other slabs, and returns how many may go before it is asked again.
+    `period` is the most rows that it will let into one file, if that is known.
     """
 
     def __init__(self, Py_ssize_t earlier=0, bint ahead=True):
@@ -47,7 +48,7 @@ cdef class Sink:
         """Go on in `slabs`, or wait with none."""
         cdef Slab slab
         self.earlier += self.length
-        self.length = 0
+        self.length = self.granted = 0
         self.slabs = tuple(slabs)
         self.files = tuple({id(slab.space): slab for slab in self.slabs}.values())
         self.live = False
@@ -91,15 +92,19 @@ cdef class Sink:
         while block.done < block.rows:
             count = block.rows - block.done
             if self.admit is not None:
-                size = stored_bytes(block, self.slabs) if self.slabs else block.nbytes
-                count = self.admit(self, count, size / block.rows)
+                if self.granted < count:
+                    size = stored_bytes(block, self.slabs) if self.slabs else block.nbytes
+                    self.granted = self.admit(self, count, size / block.rows)
+                count = min(count, self.granted)
+                self.granted -= count
             self.write_some(block, count)
         return 0
 
     cdef int write_some(self, Block block, Py_ssize_t count) except -1:
         cdef tuple slabs = self.slabs
         cdef Py_ssize_t i, begun = 0, columns = len(slabs), start = self.measure()
-        cdef int64_t cost = 2 * block.weight
+        cdef int64_t cost = 2 * block.weight, middling = 0, end = 0
+        cdef Space space = None
         cdef Slab slab
         if columns != len(block.arrays):
             raise ValueError("the file is closed")
@@ -107,11 +112,17 @@ cdef class Sink:
         try:
             for i, slab in enumerate(slabs):
                 cost += slab.stage(block, i, start, count)
+                middling += slab.middling_bytes()
             for slab in self.files:
                 end = slab.end_of_file()  # also finds a closed Python file object, before a write does
-                if slab.space is not None:
-                    slab.space.reserve(end, cost, self.ahead)
+                space = slab.space
+                if space is not None:
+                    space.reserve(end, cost, self.ahead)
+            if not self.ahead or len(self.files) > 1 or 2 * middling < cost:
+                space = None
             with nogil:
+                if space is not None:
+                    space.prime(end, middling)
                 while begun < columns:
                     begun += 1
                     (<Slab>PyTuple_GET_ITEM(<PyObject*>slabs, begun - 1)).put()

@@ -42,6 +42,7 @@ cdef class Slab:
     cdef int64_t stage_edges(self) except -1
     cdef Encoded encode(self, const char* rows, Py_ssize_t first_row, Py_ssize_t bands)
     cdef object decode(self, Encoded encoded)
+    cdef int64_t middling_bytes(self) noexcept
     cdef int put(self) except -1 nogil
     cdef int put_edge(self, Py_ssize_t start, Py_ssize_t count, const char* rows) except -1 nogil
     cdef int publish(self) except -1 nogil

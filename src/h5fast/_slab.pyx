@@ -172,6 +172,12 @@ cdef class Slab:
             f"end on a chunk boundary (every {self.tiling.chunk_rows} rows)"
         )
 
+    cdef int64_t middling_bytes(self) noexcept:
+        """How much of the staged write is in chunks that gain from `Space.prime`."""
+        if self.filtered or not 16 << 10 <= self.tiling.chunk_bytes < 256 << 10:
+            return 0
+        return self.bands * self.tiling.tiles * self.tiling.chunk_bytes
+
     cdef int put(self) except -1 nogil:
         cdef hsize_t origin[H5S_MAX_RANK]
         cdef Py_ssize_t band, tile, row = self.head
