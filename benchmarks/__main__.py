@@ -18,7 +18,12 @@ FASHION = Path("/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz")
 def latency(frames: np.ndarray, folder: Path) -> str:
     measured = steadiness.call_times(Work(frames, list(frames), 1, races.GZIP), folder, 2000)
     rows = [
-        [name, f"{rate:.0f}", f"{len(seconds):,}", *map(report.duration, np.percentile(seconds, [50, 99, 99.9, 100]))]
+        [
+            name,
+            f"{rate:.0f}",
+            f"{len(seconds):,}",
+            *map(report.duration, np.percentile(seconds, [50, 99, 99.9, 100])),
+        ]
         for name, (rate, seconds) in measured.items()
     ]
     ours, peer = (np.percentile(seconds, 99) for _, seconds in measured.values())
@@ -37,11 +42,17 @@ def memory(folder: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--frame", type=Path, help="hdf5plugin's test/bitshuffle.h5 (default: simulated frames)")
-    parser.add_argument("--images", type=Path, default=FASHION if FASHION.exists() else None, help="a gzipped idx file")
+    parser.add_argument(
+        "--frame", type=Path, help="hdf5plugin's test/bitshuffle.h5 (default: simulated frames)"
+    )
+    parser.add_argument(
+        "--images", type=Path, default=FASHION if FASHION.exists() else None, help="a gzipped idx file"
+    )
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", default="", help="run only the work whose title contains this")
-    parser.add_argument("--out", type=Path, default=Path("out"), help="for the report, and the files while they last")
+    parser.add_argument(
+        "--out", type=Path, default=Path("out"), help="for the report, and the files while they last"
+    )
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
     frames, images, results = inputs.frames(args.frame), inputs.images(args.images), []
@@ -57,8 +68,12 @@ def main() -> None:
                 print(race.title, flush=True)
                 results.append((race, run(race, folder, args.rounds)))
         sections = {
-            "Ratios": report.table(["work", "h5fast", "against", "ratio", "target", ""], report.target_rows(results)),
-            "Times": report.table(["work", "writer", "per row", "spread", "rows", "bytes per row"], report.time_rows(results)),
+            "Ratios": report.table(
+                ["work", "h5fast", "against", "ratio", "target", ""], report.target_rows(results)
+            ),
+            "Times": report.table(
+                ["work", "writer", "per row", "spread", "rows", "bytes per row"], report.time_rows(results)
+            ),
         }
         if args.only in "latency":
             sections["Latency"] = latency(frames, folder)

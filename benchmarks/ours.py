@@ -29,7 +29,10 @@ def chunks(path: Path, work: Work, rows: list[Any]) -> None:
 
 
 def table(path: Path, work: Work, rows: list[Any]) -> None:
-    with open_file(path) as file, h5fast.TableAppender({n: create(file, work, field=n) for n in "tvn"}) as table:
+    with (
+        open_file(path) as file,
+        h5fast.TableAppender({n: create(file, work, field=n) for n in "tvn"}) as table,
+    ):
         for t, v, n in rows:
             table.append(t=t, v=v, n=n)
 
@@ -73,7 +76,9 @@ def processes(path: Path, work: Work, rows: list[Any], count: int) -> None:
     parts, share = [path.with_name(f"part{i}.h5") for i in range(count)], len(rows) // count
     fork = multiprocessing.get_context("fork")
     workers = [
-        fork.Process(target=recorder, args=(part, work, rows[i * share : (i + 1) * share]), kwargs={"threads": 0})
+        fork.Process(
+            target=recorder, args=(part, work, rows[i * share : (i + 1) * share]), kwargs={"threads": 0}
+        )
         for i, part in enumerate(parts)
     ]
     for worker in workers:
@@ -86,7 +91,17 @@ def processes(path: Path, work: Work, rows: list[Any], count: int) -> None:
 def piped(path: Path, work: Work, rows: list[Any], ours: bool) -> None:
     """This process writes to a pipe, and `h5fast record` or `cat` reads it. Their start counts."""
     shape = ",".join(map(str, work.shape))
-    record = [sys.executable, "-m", "h5fast", "record", path, "--name=x", f"--dtype={work.pool.dtype}", "--shape", shape]
+    record = [
+        sys.executable,
+        "-m",
+        "h5fast",
+        "record",
+        path,
+        "--name=x",
+        f"--dtype={work.pool.dtype}",
+        "--shape",
+        shape,
+    ]
     command = record if ours else ["sh", "-c", 'exec cat > "$0"', path]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as reader:
         for row in rows:

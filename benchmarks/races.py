@@ -13,7 +13,13 @@ import numpy as np
 from benchmarks import ours, peers
 from benchmarks.harness import Contender, Race, Target, Work, read_hdf5, read_raw
 
-IDIOM, BATCHED, DIRECT, TABLES, WRITE = "h5py idiom", "h5py batched", "write_direct_chunk", "PyTables", "write()"
+IDIOM, BATCHED, DIRECT, TABLES, WRITE = (
+    "h5py idiom",
+    "h5py batched",
+    "write_direct_chunk",
+    "PyTables",
+    "write()",
+)
 APPENDER, WORKERS, RECORDER = "Appender", "Appender, threads=2", "Recorder"
 GZIP = {"compression": "gzip", "compression_opts": 4, "shuffle": True}
 
@@ -56,22 +62,44 @@ def small_rows(images: np.ndarray) -> Iterator[Race]:
         "5 x i4 arrays",
         arrays,
         [*field(10 * million, 3000, 2 * million), workers, Contender(RECORDER, ours.recorder, 10 * million)],
-        [*beats(APPENDER, batched=5, idiom=1500, tables=100), near, Target(RECORDER, APPENDER, 0.85), *beats(RECORDER, write=1)],
+        [
+            *beats(APPENDER, batched=5, idiom=1500, tables=100),
+            near,
+            Target(RECORDER, APPENDER, 0.85),
+            *beats(RECORDER, write=1),
+        ],
     )
     yield Race(
-        "5 x i4 arrays, chunks (1, 5)", replace(arrays, chunk_rows=1), field(100_000, 3000), beats(APPENDER, batched=3)
+        "5 x i4 arrays, chunks (1, 5)",
+        replace(arrays, chunk_rows=1),
+        field(100_000, 3000),
+        beats(APPENDER, batched=3),
     )
-    yield Race("28 x 28 u1 images", Work(images, list(images), 64), field(500_000, 3000), beats(APPENDER, batched=3))
+    yield Race(
+        "28 x 28 u1 images", Work(images, list(images), 64), field(500_000, 3000), beats(APPENDER, batched=3)
+    )
     vectors = dice.random((1000, 512), "f4")
-    yield Race("512 x f4", Work(vectors, list(vectors), 32), field(200_000, 3000), beats(APPENDER, batched=2.5))
+    yield Race(
+        "512 x f4", Work(vectors, list(vectors), 32), field(200_000, 3000), beats(APPENDER, batched=2.5)
+    )
     records = np.array([(i / 7, i / 4, i) for i in range(1000)], [("t", "f8"), ("v", "f4"), ("n", "i4")])
     for title, work, write, peer in [
         ("tuples into a compound", Work(records, records.tolist(), 4096), ours.appender, peers.batched),
         ("lists into 5 x i4", replace(arrays, values=fives.tolist()), ours.appender, peers.batched),
-        ("three columns by keyword", Work(records, records.tolist(), 8192), ours.table, peers.batched_columns),
+        (
+            "three columns by keyword",
+            Work(records, records.tolist(), 8192),
+            ours.table,
+            peers.batched_columns,
+        ),
     ]:
         name = "TableAppender" if write is ours.table else APPENDER
-        yield Race(title, work, [Contender(name, write, 5 * million), *both(BATCHED, peer, million)], beats(name, batched=2))
+        yield Race(
+            title,
+            work,
+            [Contender(name, write, 5 * million), *both(BATCHED, peer, million)],
+            beats(name, batched=2),
+        )
     yield Race(
         "5 x i4 arrays, unbuffered",
         arrays,
@@ -109,7 +137,10 @@ def frame_rows(frames: np.ndarray) -> Iterator[Race]:
         ("bitshuffle-LZ4", dict(hdf5plugin.Bitshuffle()), 256, 256, 1.5, None, 1.001),
         ("zstd", dict(hdf5plugin.Zstd()), 96, 96, 1.5, None, 1.001),
     ]:
-        contenders = [Contender(WORKERS, partial(ours.appender, threads=2), count), Contender(APPENDER, ours.appender, count)]
+        contenders = [
+            Contender(WORKERS, partial(ours.appender, threads=2), count),
+            Contender(APPENDER, ours.appender, count),
+        ]
         targets = [*beats(WORKERS, idiom=two), *(beats(APPENDER, idiom=one) if one else [])]
         yield Race(
             f"2 MiB frames, {title}",
@@ -130,7 +161,10 @@ def frame_rows(frames: np.ndarray) -> Iterator[Race]:
     yield Race(
         "2 MiB frames, gzip, in processes",
         replace(plain, options=GZIP),
-        [Contender(name, partial(ours.processes, count=n), 384) for n, name in [(2, "two Recorders"), (1, "one Recorder")]],
+        [
+            Contender(name, partial(ours.processes, count=n), 384)
+            for n, name in [(2, "two Recorders"), (1, "one Recorder")]
+        ],
         [Target("two Recorders", "one Recorder", 1.7)],
     )
     yield Race(

@@ -32,7 +32,9 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 
 def peak_megabytes(kind: str, count: int, folder: Path) -> float:
     path, row = emptied(folder), np.arange(5, dtype="i4")[None]
-    kibibytes = subprocess.run([sys.executable, "-c", PEAK, kind, path, str(count)], capture_output=True, check=True)
+    kibibytes = subprocess.run(
+        [sys.executable, "-c", PEAK, kind, path, str(count)], capture_output=True, check=True
+    )
     read_hdf5(path, Work(row, [], 1), count)
     return int(kibibytes.stdout) * 1024 / 1e6
 
@@ -63,6 +65,9 @@ def call_times(work: Work, folder: Path, count: int) -> dict[str, tuple[float, n
     path = emptied(folder)
     with peers.open_file(path, tuned=True) as file:
         dataset = peers.create(file, work, tuned=True)
-        times["h5py idiom"] = 1 / slow, _paced(lambda row: peers.put(dataset, row[None]), work.rows(count // 10), slow)
+        times["h5py idiom"] = (
+            1 / slow,
+            _paced(lambda row: peers.put(dataset, row[None]), work.rows(count // 10), slow),
+        )
     read_hdf5(path, work, count // 10)
     return times

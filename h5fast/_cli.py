@@ -90,7 +90,9 @@ def _filters(args: argparse.Namespace) -> dict[str, Any]:
     except ImportError:
         raise ValueError(f"--compression {args.compression} needs the package hdf5plugin") from None
     level = () if args.level is None else (args.level,)
-    plugin = {"bitshuffle": hdf5plugin.Bitshuffle, "lz4": hdf5plugin.LZ4, "zstd": hdf5plugin.Zstd}[args.compression]
+    plugin = {"bitshuffle": hdf5plugin.Bitshuffle, "lz4": hdf5plugin.LZ4, "zstd": hdf5plugin.Zstd}[
+        args.compression
+    ]
     return {**plugin(*level), "shuffle": args.shuffle}
 
 
@@ -104,7 +106,9 @@ def _record(args: argparse.Namespace) -> int:
     row_bytes = bytes_of_row(column)
     if sys.stdin.isatty():
         raise ValueError("record reads raw rows from standard input, which is a terminal; pipe them in")
-    options = {name: getattr(args, name) for name in ("flush_interval", "fsync", "rows_per_file", "bytes_per_file")}
+    options = {
+        name: getattr(args, name) for name in ("flush_interval", "fsync", "rows_per_file", "bytes_per_file")
+    }
     threads = 0 if args.threads is None and not args.compression else args.threads
     on_terminal, since, counted = sys.stderr.isatty(), time.monotonic(), 0
 
@@ -113,11 +117,18 @@ def _record(args: argparse.Namespace) -> int:
         if on_terminal and (elapsed := time.monotonic() - since) >= 0.5:
             rows = appender.stats.accepted
             rate = (rows - counted) / elapsed
-            print(f"\r{rows:,} rows, {rate:,.0f} rows/s, {_bytes(rate * row_bytes)}/s\x1b[K", end="", file=sys.stderr)
+            print(
+                f"\r{rows:,} rows, {rate:,.0f} rows/s, {_bytes(rate * row_bytes)}/s\x1b[K",
+                end="",
+                file=sys.stderr,
+            )
             sys.stderr.flush()
             since, counted = since + elapsed, rows
 
-    with stop_signals() as stop, Recorder(args.path, {args.name: column}, args.mode, threads=threads, **options) as run:
+    with (
+        stop_signals() as stop,
+        Recorder(args.path, {args.name: column}, args.mode, threads=threads, **options) as run,
+    ):
         appender = run[args.name]
         left, stopped = pump(sys.stdin.fileno(), stop, appender, column, tick)
     summary = f"{appender.stats.accepted:,} rows recorded in {args.path}"
@@ -125,7 +136,9 @@ def _record(args: argparse.Namespace) -> int:
         print(f"\r{summary}\x1b[K", file=sys.stderr)
     if left:
         cause = "stopped" if stopped else "the input ended"
-        print(f"h5fast: {cause} inside a row, after {left} of its {row_bytes} bytes; {summary}", file=sys.stderr)
+        print(
+            f"h5fast: {cause} inside a row, after {left} of its {row_bytes} bytes; {summary}", file=sys.stderr
+        )
     return int(bool(left) and not stopped)
 
 
@@ -141,7 +154,16 @@ def _info(args: argparse.Namespace) -> int:
             rows = "-" if facts["rows"] is None else f"{facts['rows']:,}"
             sizes = [_bytes(facts[size]) for size in ("bytes", "stored_bytes")]
             shown = name if name.isprintable() else repr(name)
-            table.append([shown, rows, str(tuple(facts["row_shape"])), facts["dtype"], *sizes, ", ".join(facts["filters"])])
+            table.append(
+                [
+                    shown,
+                    rows,
+                    str(tuple(facts["row_shape"])),
+                    facts["dtype"],
+                    *sizes,
+                    ", ".join(facts["filters"]),
+                ]
+            )
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         for line in table:
             print("  ".join(map(str.ljust, line, widths)).rstrip())
@@ -170,7 +192,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     try:
         return args.run(args)
-    except (OSError, ValueError, TypeError, MemoryError) as error:
+    except (OSError, ValueError, TypeError, KeyError, RuntimeError, MemoryError) as error:  # h5py uses all
         text = str(error)
         if isinstance(error, OSError) and error.strerror:
             text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror

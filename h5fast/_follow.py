@@ -29,7 +29,9 @@ class _NoSuchStream(KeyError):
         return str(self.args[0])
 
 
-def follow(path: StrPath, stream: str, *, start: int = 0, timeout: float | None = None) -> Generator[Any, None, None]:
+def follow(
+    path: StrPath, stream: str, *, start: int = 0, timeout: float | None = None
+) -> Generator[Any, None, None]:
     """Wait for the file at `path`, then yield each row of `stream` once, in batches.
 
     A batch is an array, or a dict of equally long arrays. A negative `start` counts from the end.
@@ -127,7 +129,9 @@ class _Follower:
             live, marker = is_live(master.fd), master.marker()
             live = live or is_live(master.fd) or not is_at(master.fd, self.path)
         if marker is None or marker.run != self._run.run:
-            raise WriterLostError(errno.ESTALE, "another run has replaced the one that was followed", self.path)
+            raise WriterLostError(
+                errno.ESTALE, "another run has replaced the one that was followed", self.path
+            )
         if self.position < 0:
             total = 0
             for index in range(marker.begun):
@@ -192,7 +196,9 @@ class _Follower:
             names = marker.streams[stream] if stream == self.stream else None
             return dict(zip(names, together, strict=True)) if names else {None: member}, together
         members = dict(member.items()) if isinstance(member, h5py.Group) and not marker else {None: member}
-        wanted = {name: each for name, each in members.items() if isinstance(each, h5py.Dataset) and each.shape}
+        wanted = {
+            name: each for name, each in members.items() if isinstance(each, h5py.Dataset) and each.shape
+        }
         if marker or not wanted:
             known = f"; its streams are {list(marker.streams)}" if marker else ""
             raise _NoSuchStream(f"{file.filename} has no stream {self.stream!r}{known}")

@@ -141,7 +141,9 @@ class Pipeline:
         try:
             self.close()
         except Exception as error:
-            _log.error("%s; %s", error, "these rows are lost" if last_chance else "one more try follows at exit")
+            _log.error(
+                "%s; %s", error, "these rows are lost" if last_chance else "one more try follows at exit"
+            )
             if last_chance:
                 self.close(discard=True)
 

@@ -51,7 +51,10 @@ class Recorder(Mapping[str, Any]):
             if hook is not None and not callable(hook):
                 raise TypeError(f"expected a function of the file for {name}, got {type(hook).__name__}")
         options = Options.checked(buffer_bytes, threads, timeout, flush_interval)
-        limits = optional_count("rows_per_file", rows_per_file), optional_count("bytes_per_file", bytes_per_file)
+        limits = (
+            optional_count("rows_per_file", rows_per_file),
+            optional_count("bytes_per_file", bytes_per_file),
+        )
         self._path = resolve(path)
         with ExitStack() as undo:
             checked = Streams(streams)
@@ -60,7 +63,9 @@ class Recorder(Mapping[str, Any]):
             store, sinks = opening.open(mode)
             pipeline = Pipeline(f"the Recorder of {self._path}", store, options)
             buffers = [
-                pipeline.add([checked.layouts[p] for p in paths], [checked.columns[p].strict for p in paths], sink)
+                pipeline.add(
+                    [checked.layouts[p] for p in paths], [checked.columns[p].strict for p in paths], sink
+                )
                 for paths, sink in zip(checked.paths, sinks, strict=True)
             ]
             undo.pop_all()
@@ -103,7 +108,9 @@ class Recorder(Mapping[str, Any]):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<h5fast.Recorder {self._path!r}, {'closed' if self.closed else 'open'}, streams {list(self)}>"
+        return (
+            f"<h5fast.Recorder {self._path!r}, {'closed' if self.closed else 'open'}, streams {list(self)}>"
+        )
 
 
 @dataclass
@@ -141,10 +148,14 @@ class _Opening:
     def _resume(self, lock: Lock, found: Survey) -> tuple[Store, Sequence[Sink]]:
         kind = found.marker.kind if found.marker else "run"
         if kind in ("part", "stitched"):
-            raise ValueError(f"{self.path} is {'one part of a run' if kind == 'part' else 'stitched'}, not a run")
+            raise ValueError(
+                f"{self.path} is {'one part of a run' if kind == 'part' else 'stitched'}, not a run"
+            )
         if (kind == "master") != any(self.limits):
             need = "with" if kind == "master" else "without"
-            raise ValueError(f"{self.path} was begun {need} rows_per_file or bytes_per_file, and must go on so")
+            raise ValueError(
+                f"{self.path} was begun {need} rows_per_file or bytes_per_file, and must go on so"
+            )
         if found.marker and kind == "master":
             run = Run(lock, found.marker, fsync=self.fsync)
             self.undo.callback(lambda: run.lock.release())

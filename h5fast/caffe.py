@@ -60,7 +60,9 @@ class ShardWriter(TableAppender):
             shelf = _List(spelled, streams, mode, undo)
             sink = Sink(shelf.earlier)
             pipeline = Pipeline(f"the ShardWriter of {spelled}", Series(shelf, [sink], rows, None), Options())
-            buffer = pipeline.add(list(streams.layouts.values()), [columns[name].strict for name in names], sink)
+            buffer = pipeline.add(
+                list(streams.layouts.values()), [columns[name].strict for name in names], sink
+            )
             undo.pop_all()
         self._attach(pipeline.start(), buffer, names)
 
@@ -77,7 +79,10 @@ def _check_column(name: str, column: Column) -> None:
 
 
 def _shard_rows(streams: Streams, rows_per_file: int | None, bytes_per_file: int | None) -> int:
-    rows, size = optional_count("rows_per_file", rows_per_file), optional_count("bytes_per_file", bytes_per_file)
+    rows, size = (
+        optional_count("rows_per_file", rows_per_file),
+        optional_count("bytes_per_file", bytes_per_file),
+    )
     limits = [rows] if rows else []
     if size:
         limits.append(max(1, size // sum(layout.row_bytes for layout in streams.layouts.values())))
@@ -139,7 +144,9 @@ class _List:
     def begin(self) -> OwnFile:
         if self._draft:
             self._draft.drop()
-        self._draft = Draft(os.path.join(self._folder, part_name(self._stem, ".h5", self._next)), self._template)
+        self._draft = Draft(
+            os.path.join(self._folder, part_name(self._stem, ".h5", self._next)), self._template
+        )
         return OwnFile(self._draft, self._streams, swmr=False)
 
     def end(self, part: OwnFile) -> None:

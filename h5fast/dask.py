@@ -60,7 +60,8 @@ def to_hdf5(path: StrPath, arrays: Mapping[str, Any], **options: Any) -> None:
                 # Each block is set down by a task of its own, so no task needs several in memory.
                 for n, (name, each) in enumerate(sources.items()):
                     sources[name] = [
-                        dask.delayed(_write_piece)(f"{part}.{n}.{j}", block, columns[name]) for j, block in enumerate(each)
+                        dask.delayed(_write_piece)(f"{part}.{n}.{j}", block, columns[name])
+                        for j, block in enumerate(each)
                     ]
             tasks.append(dask.delayed(_write_part)(part, columns, sources))
         rows = dask.compute(*tasks)

@@ -21,12 +21,21 @@ PRELUDE = "import os, signal, sys, threading, time\nimport h5py, numpy as np\nim
 
 
 def command(code, *args):
-    return [sys.executable, "-X", "faulthandler", "-W", "always::ResourceWarning", "-c", PRELUDE + textwrap.dedent(code), *map(str, args)]
+    return [
+        sys.executable,
+        "-X",
+        "faulthandler",
+        "-W",
+        "always::ResourceWarning",
+        "-c",
+        PRELUDE + textwrap.dedent(code),
+        *map(str, args),
+    ]
 
 
 def python(code, *args, status=0, **options):
     """Run `code` in a new interpreter."""
-    done = subprocess.run(command(code, *args), capture_output=True, text=True, timeout=200, **options)
+    done = subprocess.run(command(code, *args), capture_output=True, text=True, **options)
     assert done.returncode == status, f"status {done.returncode}\n{done.stderr}"
     return done
 
@@ -34,7 +43,9 @@ def python(code, *args, status=0, **options):
 @contextlib.contextmanager
 def background(code, *args):
     """A new interpreter that has printed its first line. It is killed at the end."""
-    with subprocess.Popen(command(code, *args), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+    with subprocess.Popen(
+        command(code, *args), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as child:
         try:
             assert child.stdout.readline()
             yield child
@@ -62,7 +73,9 @@ def need(condition, what):
 def h5dump(*args):
     need(shutil.which("h5dump"), "h5dump (Debian's hdf5-tools)")
     environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
-    return subprocess.run(["h5dump", *map(str, args)], capture_output=True, check=True, env=environment).stdout
+    return subprocess.run(
+        ["h5dump", *map(str, args)], capture_output=True, check=True, env=environment
+    ).stdout
 
 
 def dumped(path, name, dtype):

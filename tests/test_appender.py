@@ -28,7 +28,9 @@ def feed(appender, rows, seed=0):
 
 
 @THREADS
-@pytest.mark.parametrize("chunks", [(1, 6, 10), (16, 6, 10), (5, 4, 3), (64, 1, 1), (3, 6, 5), (7, 2, 10), (900, 6, 10)])
+@pytest.mark.parametrize(
+    "chunks", [(1, 6, 10), (16, 6, 10), (5, 4, 3), (64, 1, 1), (3, 6, 5), (7, 2, 10), (900, 6, 10)]
+)
 @pytest.mark.parametrize("options", [{}, {"compression": "gzip", "shuffle": True}, {"compression": "lzf"}])
 def test_any_chunk_shape_after_existing_rows(path, threads, chunks, options):
     rows = frames(1500, (6, 10), "i4")
@@ -129,7 +131,9 @@ def test_other_kinds_of_file(tmp_path, where):
     }.get(where, (tmp_path / "x.h5", {"libver": "latest"}))
     rows = frames(100)
     with h5py.File(name, "w", **options) as file:
-        dataset = h5fast.create_dataset(file, None if where == "anonymous" else "x", (64, 48), "u2", compression="gzip")
+        dataset = h5fast.create_dataset(
+            file, None if where == "anonymous" else "x", (64, 48), "u2", compression="gzip"
+        )
         if where == "swmr":
             file.swmr_mode = True
         with h5fast.Appender(dataset, threads=1) as appender:
@@ -149,7 +153,12 @@ def test_datasets_that_are_refused(file, path):
         (file.create_dataset("null", dtype="f8"), "'/null' is scalar or empty"),
         (file.create_dataset("hollow", (0, 0), "f8", maxshape=(None, None)), "'/hollow'.*hold nothing"),
         (file.create_virtual_dataset("virtual", layout), "'/virtual' is virtual"),
-        (file.create_dataset("odd", (0,), "f8", maxshape=(None,), compression=400, allow_unknown_filter=True), "400"),
+        (
+            file.create_dataset(
+                "odd", (0,), "f8", maxshape=(None,), compression=400, allow_unknown_filter=True
+            ),
+            "400",
+        ),
         (file, "expected an h5py.Dataset, got File"),
     ]:
         with pytest.raises(TypeError, match=message):
@@ -462,10 +471,15 @@ class TestTable:
 
     def test_columns_in_two_files(self, file, tmp_path):
         with h5py.File(tmp_path / "other.h5", "w") as other:
-            table = h5fast.TableAppender({"a": h5fast.create_dataset(file, "x"), "b": h5fast.create_dataset(other, "x")})
+            table = h5fast.TableAppender(
+                {"a": h5fast.create_dataset(file, "x"), "b": h5fast.create_dataset(other, "x")}
+            )
         table.extend(range(5), range(5, 10))
         table.close()
-        assert (file["x"][()].tolist(), read(tmp_path / "other.h5").tolist()) == ([*range(5)], [*range(5, 10)])
+        assert (file["x"][()].tolist(), read(tmp_path / "other.h5").tolist()) == (
+            [*range(5)],
+            [*range(5, 10)],
+        )
 
 
 class TestChunk:

@@ -31,7 +31,10 @@ def record(path, rows, mode="x", streams=X, **options):
 
 def test_streams_and_hooks(path):
     streams = {
-        "/entry/détecteur/": {"frame": Column((2, 2), "u2", compression="gzip"), "time": Column(attrs={"units": "s"})},
+        "/entry/détecteur/": {
+            "frame": Column((2, 2), "u2", compression="gzip"),
+            "time": Column(attrs={"units": "s"}),
+        },
         "entry/temperature": Column((), "u1", strict=False),
     }
     calls = []
@@ -68,7 +71,15 @@ def test_streams_and_hooks(path):
 @ROLLING
 @pytest.mark.parametrize(
     "options",
-    [{}, {"compression": "gzip"}, {"shuffle": True}, {"compression": "lzf"}, {"fletcher32": True}, "Bitshuffle", "Blosc"],
+    [
+        {},
+        {"compression": "gzip"},
+        {"shuffle": True},
+        {"compression": "lzf"},
+        {"fletcher32": True},
+        "Bitshuffle",
+        "Blosc",
+    ],
     ids=str,
 )
 def test_resume_in_a_part_filled_chunk(path, threads, rolling, options):
@@ -116,7 +127,11 @@ def test_resume_keeps_edits_and_adds_streams(path, rolling):
         run["new/table"].append(1, 2)
         run["x"].extend(range(100, 200))
     with h5py.File(path) as file:
-        assert (file.attrs["end"], file["notes"][()], file["new/table/a"].attrs["units"]) == (1, b"edited", "m")
+        assert (file.attrs["end"], file["notes"][()], file["new/table/a"].attrs["units"]) == (
+            1,
+            b"edited",
+            "m",
+        )
         assert (file["x"][()].tolist(), file["new/table/b"][()].tolist()) == ([*range(200)], [2])
     assert [batch["b"].tolist() for batch in h5fast.follow(path, "new/table")] == [[2]]
 
@@ -334,7 +349,10 @@ class TestRollover:
     def test_exact_parts_that_read_as_one(self, tmp_path, threads, name):
         (folder := tmp_path / "before").mkdir()
         rows = frames(1000, (30,))
-        streams = {"50% é": {"x": Column(30, "u2", chunk_rows=16, compression="gzip"), "t": Column()}, "slow": Column()}
+        streams = {
+            "50% é": {"x": Column(30, "u2", chunk_rows=16, compression="gzip"), "t": Column()},
+            "slow": Column(),
+        }
         with Recorder(folder / name, streams, rows_per_file=250, threads=threads) as run:
             run["50% é"].extend(rows[:1], [0])
             run["50% é"].extend(rows[1:], range(1, 1000))
@@ -382,7 +400,9 @@ class TestRollover:
             file["energy"] = [1.0, 2.0]
             file["energy"].make_scale("energy")
             file["x"].dims[1].attach_scale(file["energy"])
-            file.attrs.update({"to": file["x"].ref, "words": ["ä", "b"], "empty": h5py.Empty("f4"), "yes": True})
+            file.attrs.update(
+                {"to": file["x"].ref, "words": ["ä", "b"], "empty": h5py.Empty("f4"), "yes": True}
+            )
             file["refs"] = np.array([file["energy"].ref, h5py.Reference()], h5py.ref_dtype)
             file.attrs["region"] = file["energy"].regionref[1:]
 
@@ -392,7 +412,10 @@ class TestRollover:
         for each in path.parent.iterdir():
             with h5py.File(each) as file:
                 assert file["alias"] == file["soft"] == file["x"] == file[file.attrs["to"]]
-                assert file["x"].dims[1]["energy"] == file["energy"] == file[file["refs"][0]] and not file["refs"][1]
+                assert (
+                    file["x"].dims[1]["energy"] == file["energy"] == file[file["refs"][0]]
+                    and not file["refs"][1]
+                )
                 assert file["energy"][file.attrs["region"]].tolist() == [2.0]
                 assert (list(file["ordered"]), list(file.attrs["words"])) == (["z", "a"], ["ä", "b"])
                 assert file.get("away", getlink=True).filename == "other.h5" and file["type"].dtype == "i2"

@@ -109,7 +109,9 @@ def test_a_torn_header(path, first):
 
 
 def test_columns_are_cut_to_the_shortest(path):
-    streams = {"t": {"a": h5fast.Column((), "i8", compression="gzip", chunk_rows=8), "b": h5fast.Column((), "i8")}}
+    streams = {
+        "t": {"a": h5fast.Column((), "i8", compression="gzip", chunk_rows=8), "b": h5fast.Column((), "i8")}
+    }
     with h5fast.Recorder(path, streams) as run:
         images = []
         for rows in (range(5), range(5, 30)):
@@ -182,7 +184,10 @@ def test_other_damage_is_refused_and_left_alone(path):
         (closed[:-100], "truncated"),
     ]:
         path.write_bytes(image)
-        for attempt in (h5fast.recover, lambda path: h5fast.Recorder(path, {"x": h5fast.Column((), "i8")}, "a")):
+        for attempt in (
+            h5fast.recover,
+            lambda path: h5fast.Recorder(path, {"x": h5fast.Column((), "i8")}, "a"),
+        ):
             with pytest.raises(OSError, match=message) as caught:
                 attempt(path)
             assert caught.value.filename == str(path)
@@ -234,7 +239,10 @@ def mutated(image, blocks, dice):
 
 def fuzz(folder, rounds, seed):
     path = folder / "run.h5"
-    columns = {"a": h5fast.Column((), "i8", chunk_rows=1), "b": h5fast.Column(2, "i2", chunk_rows=3, compression="gzip")}
+    columns = {
+        "a": h5fast.Column((), "i8", chunk_rows=1),
+        "b": h5fast.Column(2, "i2", chunk_rows=3, compression="gzip"),
+    }
     with h5fast.Recorder(path, {"t": columns}) as run:
         run["t"].extend(np.arange(8400), np.ones((8400, 2)))
         run.flush()

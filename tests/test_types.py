@@ -16,7 +16,24 @@ from support import read, same
 
 import h5fast
 
-NUMBERS = ["i1", "u1", "<i2", ">u2", "i4", ">i4", "u4", "i8", ">i8", "u8", "f2", ">f2", "f4", ">f4", "f8", ">f8"]
+NUMBERS = [
+    "i1",
+    "u1",
+    "<i2",
+    ">u2",
+    "i4",
+    ">i4",
+    "u4",
+    "i8",
+    ">i8",
+    "u8",
+    "f2",
+    ">f2",
+    "f4",
+    ">f4",
+    "f8",
+    ">f8",
+]
 NUMBERS += ["longdouble", "c8", ">c16", "?"]
 PADDED = np.dtype({"names": ["a", "b"], "formats": ["u1", ">f8"], "offsets": [0, 8], "itemsize": 24})
 NESTED = np.dtype([("id", "i4"), ("at", [("x", "f4"), ("y", "f4")]), ("v", "i2", (3,)), ("näme", "S4")])
@@ -73,9 +90,20 @@ def refused(dataset, good, bad, error=ValueError, match=""):
 @pytest.mark.parametrize("dtype", NUMBERS)
 @pytest.mark.parametrize("shape", [(), (3,), (2, 1, 3)])
 def test_numbers_in_every_form(file, write, dtype, shape):
-    row = (np.arange(1, np.prod(shape, dtype=int) + 1) % (2 if dtype == "?" else 99)).astype(dtype).reshape(shape)
+    row = (
+        (np.arange(1, np.prod(shape, dtype=int) + 1) % (2 if dtype == "?" else 99))
+        .astype(dtype)
+        .reshape(shape)
+    )
     wide = np.repeat(row[..., None], 2, axis=-1)
-    forms = [row, row[()], row.tolist(), row.astype(row.dtype.newbyteorder()), np.asfortranarray(row), wide[..., 0]]
+    forms = [
+        row,
+        row[()],
+        row.tolist(),
+        row.astype(row.dtype.newbyteorder()),
+        np.asfortranarray(row),
+        wide[..., 0],
+    ]
     forms += [row.real.astype("i8"), row.real.astype("f8"), row.squeeze(), row[None], row.tobytes()]
     forms += [bytearray(row.tobytes()), memoryview(row.tobytes()), np.ma.array(row), row.astype(object)]
     stored = write(h5fast.create_dataset(file, "x", shape, dtype), forms)
@@ -89,7 +117,11 @@ def test_other_things_that_are_rows(file, write):
             return np.array([1, 2, 3])
 
     forms = [Tensor(), range(1, 4), array.array("h", [1, 2, 3]), memoryview(array.array("d", [1, 2, 3]))]
-    forms += [(True, np.float32(2), Decimal(3)), [Fraction(1), 2.0, np.array(3)], collections.deque([1, 2, 3])]
+    forms += [
+        (True, np.float32(2), Decimal(3)),
+        [Fraction(1), 2.0, np.array(3)],
+        collections.deque([1, 2, 3]),
+    ]
     same(write(h5fast.create_dataset(file, "x", 3, "i4"), forms), [[1, 2, 3]] * len(forms))
 
 
@@ -98,7 +130,17 @@ def test_integers_reach_their_limits_and_no_further(file, write, dtype):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     dataset = h5fast.create_dataset(file, "x", (), dtype)
     assert write(dataset, [low, high]).tolist() == [low, high]
-    for bad in (low - 1, high + 1, float(2 * high + 2), 0.5, np.float32(0.5), np.nan, np.inf, 10**400, 1 + 1j):
+    for bad in (
+        low - 1,
+        high + 1,
+        float(2 * high + 2),
+        0.5,
+        np.float32(0.5),
+        np.nan,
+        np.inf,
+        10**400,
+        1 + 1j,
+    ):
         refused(dataset, 1, bad)
 
 
@@ -124,7 +166,8 @@ def test_what_is_not_a_number(file, bad):
 
 
 @pytest.mark.parametrize(
-    "bad", [1, [1, 2, 3], np.zeros(6), np.zeros((3, 2)), np.zeros((2, 2, 3)), [[1, 2, 3], [4, 5]], bytes(23), []]
+    "bad",
+    [1, [1, 2, 3], np.zeros(6), np.zeros((3, 2)), np.zeros((2, 2, 3)), [[1, 2, 3], [4, 5]], bytes(23), []],
 )
 def test_nothing_is_broadcast_or_reshaped(file, bad):
     refused(h5fast.create_dataset(file, "x", (2, 3), "i4"), np.zeros((2, 3), "i4"), bad, match="expected")
@@ -166,7 +209,16 @@ def test_enums(file, write):
 def test_fixed_strings(file, write):
     dataset = h5fast.create_dataset(file, "x", (), h5py.string_dtype("utf-8", 4))
     rows = [b"abcd", "ab", "äö", "", np.bytes_(b"a\0b"), np.str_("é"), np.array(b"xy", "S9"), bytearray(b"q")]
-    assert write(dataset, rows).tolist() == [b"abcd", b"ab", "äö".encode(), b"", b"a\0b", "é".encode(), b"xy", b"q"]
+    assert write(dataset, rows).tolist() == [
+        b"abcd",
+        b"ab",
+        "äö".encode(),
+        b"",
+        b"a\0b",
+        "é".encode(),
+        b"xy",
+        b"q",
+    ]
     for bad in ("abcde", "äöü", np.array(b"abcde"), "\ud800"):
         refused(dataset, "a", bad)
     refused(dataset, "a", 5, TypeError)
@@ -185,7 +237,11 @@ def test_strings_as_c_and_fortran_store_them(file, write):
 def test_a_table_from_pytables(path):
     tables = pytest.importorskip("tables")
     with tables.open_file(path, "w") as file:
-        description = {"code": tables.StringCol(2, pos=0), "ok": tables.BoolCol(pos=1), "v": tables.Float32Col(shape=2)}
+        description = {
+            "code": tables.StringCol(2, pos=0),
+            "ok": tables.BoolCol(pos=1),
+            "v": tables.Float32Col(shape=2),
+        }
         file.create_table("/", "x", description).append([(b"zz", False, [0, 0])])
         file.create_earray("/", "y", tables.Int16Atom(), (0, 2), filters=tables.Filters(1, "zlib"))
     with h5py.File(path, "a") as file, h5fast.Appender(file["x"]) as x, h5fast.Appender(file["y"]) as y:
@@ -238,7 +294,15 @@ def test_records_in_every_form(file, write):
     forms += [exact, exact[()], exact[None], [(1, 2.5)], exact.tobytes()]
     dataset = h5fast.create_dataset(file, "x", (), PADDED)
     assert write(dataset, forms).tolist() == [(1, 2.5)] * len(forms)
-    for bad in [(1,), (1, 2, 3), {"a": 1}, {"a": 1, "B": 2}, {"a": 1, "b": 2, "c": 3}, (300, 1), np.zeros((), "u1,f8")]:
+    for bad in [
+        (1,),
+        (1, 2, 3),
+        {"a": 1},
+        {"a": 1, "B": 2},
+        {"a": 1, "b": 2, "c": 3},
+        (300, 1),
+        np.zeros((), "u1,f8"),
+    ]:
         refused(dataset, (1, 1), bad)
     refused(dataset, (1, 1), 5, TypeError)
 
@@ -250,7 +314,10 @@ def test_nested_records_and_rows_of_records(file, write):
     same(write(dataset, [row, named]), np.array([row, row], NESTED))
     refused(dataset, row, (1, (2, 3), [4, 5, 70000], b""), match="field 'v'")
     pairs = h5fast.create_dataset(file, "pairs", 2, NESTED)
-    same(write(pairs, [[row, named], (row, row), np.array([row, row], NESTED)]), np.array([[row, row]] * 3, NESTED))
+    same(
+        write(pairs, [[row, named], (row, row), np.array([row, row], NESTED)]),
+        np.array([[row, row]] * 3, NESTED),
+    )
 
 
 def test_records_from_columns(file):
@@ -293,8 +360,13 @@ def test_variable_length_arrays(file, write):
 
 def test_records_with_variable_length_fields(file, write):
     dtype = np.dtype([("n", "u1"), ("text", h5py.string_dtype()), ("hits", h5py.vlen_dtype("f4"))])
-    stored = write(h5fast.create_dataset(file, "x", (), dtype), [(1, "é", [1, 2]), {"n": 2, "text": "", "hits": [3]}])
-    assert [(n, text, hits.tolist()) for n, text, hits in stored] == [(1, "é".encode(), [1, 2]), (2, b"", [3])]
+    stored = write(
+        h5fast.create_dataset(file, "x", (), dtype), [(1, "é", [1, 2]), {"n": 2, "text": "", "hits": [3]}]
+    )
+    assert [(n, text, hits.tolist()) for n, text, hits in stored] == [
+        (1, "é".encode(), [1, 2]),
+        (2, b"", [3]),
+    ]
 
 
 def test_opaque_times_and_references(file, write):
@@ -302,7 +374,10 @@ def test_opaque_times_and_references(file, write):
     stored = write(times, [np.datetime64("2020-01-02"), datetime.datetime(2020, 1, 2)])
     same(stored, np.array(["2020-01-02"] * 2, "M8[s]"))
     refused(times, np.datetime64("2020"), np.datetime64("2020-01-01T00:00:00.5"))
-    assert write(h5fast.create_dataset(file, "void", (), "V3"), [b"a\0c", np.void(b"xyz")]).tolist() == [b"a\0c", b"xyz"]
+    assert write(h5fast.create_dataset(file, "void", (), "V3"), [b"a\0c", np.void(b"xyz")]).tolist() == [
+        b"a\0c",
+        b"xyz",
+    ]
     references = h5fast.create_dataset(file, "references", (), h5py.ref_dtype)
     assert file[write(references, [times.ref])[0]] == times
     refused(references, times.ref, "times", TypeError)

@@ -65,7 +65,12 @@ def read_header(plan: Plan, address: int, name: str) -> Header | None:
     if torn:
         if header is None or torn != [header.address]:
             raise Damage(f"{what} has a wrong checksum")
-        _mend(plan, header, found[DATASPACE].block, index_at if found[LAYOUT].address == header.address else None)
+        _mend(
+            plan,
+            header,
+            found[DATASPACE].block,
+            index_at if found[LAYOUT].address == header.address else None,
+        )
         plan.repairs.append(f"Mended the header of {name!r}, which the kill had torn.")
         return read_header(plan, address, name)
     return header
@@ -121,7 +126,9 @@ def _dataset(space: _Message, layout: _Message, what: str) -> tuple[Header | Non
     axis = limits.index(UNDEFINED)
     length_at = space.offset + dims_at + 8 * axis
     index = number(layout.data, index_at)
-    return Header(space.address, len(space.block), length_at, axis, dims, limits, chunk, index), layout.offset + index_at
+    return Header(
+        space.address, len(space.block), length_at, axis, dims, limits, chunk, index
+    ), layout.offset + index_at
 
 
 def _mend(plan: Plan, header: Header, block: bytes, index_at: int | None) -> None:

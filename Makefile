@@ -1,0 +1,52 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := pyproject.toml setup.py $(wildcard src/h5fast/*)
+
+.PHONY: demo test lint bench soak fuzz huge matrix sanitize clean
+
+demo: .venv/built
+	$(BIN)/python examples/demo.py
+
+test: .venv/tools
+	$(BIN)/python -m pytest -n 2
+
+lint: .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint src/h5fast/*
+	$(BIN)/mypy
+
+# FRAME=path/to/bitshuffle.h5 gives real detector frames. An installed package has its bytecode.
+bench: .venv/tools
+	$(BIN)/python -m compileall -q h5fast
+	$(BIN)/python -m benchmarks $(if $(FRAME),--frame "$(FRAME)")
+
+soak: .venv/tools
+	$(BIN)/python tests/killing.py
+	H5FAST_KILL_EVERY=1 $(BIN)/python -m pytest -n 2 --timeout 0 tests/test_kills.py -k each_change
+
+fuzz: .venv/tools
+	H5FAST_FUZZ_ROUNDS=10000 $(BIN)/python -m pytest --timeout 0 tests/test_recovery.py -k fuzzed
+
+huge: .venv/tools
+	H5FAST_HUGE=1 $(BIN)/python -m pytest tests/test_safety.py -k billion
+
+matrix:
+	bash tests/matrix.sh installs debian conda 3.10 3.13
+
+sanitize:
+	bash tests/matrix.sh sanitize
+
+clean:
+	rm -rf .venv build out *.egg-info h5fast/*.so
+
+.venv/built: $(SOURCES)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# The extras without the package itself, which pip would build again.
+.venv/tools: .venv/built
+	$(BIN)/python -c "import importlib.metadata as m; print(*(r.split(';')[0] for r in m.requires('h5fast')), sep='\n')" \
+		| $(BIN)/pip install --quiet --requirement /dev/stdin
+	touch $@
