@@ -13,7 +13,7 @@ test: .venv/tools
 lint: .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint src/h5fast/*
+	PATH="$(BIN):$$PATH" cython-lint src/h5fast/*
 	$(BIN)/mypy
 
 # FRAME=path/to/bitshuffle.h5 gives real detector frames. An installed package has its bytecode.

@@ -28,7 +28,7 @@ def latency(frames: np.ndarray, folder: Path) -> str:
     ]
     ours, peer = (np.percentile(seconds, 99) for _, seconds in measured.values())
     head = ["gzip frames", "frames/s", "calls", "median", "99%", "99.9%", "slowest"]
-    summary = f"At 99%, h5fast takes {ours / peer:.3f} of h5py's time (target 0.1: {report.verdict(ours <= peer / 10)})."
+    summary = f"At 99%: {ours / peer:.3f} of h5py's time (target 0.1: {report.verdict(ours <= peer / 10)})."
     return f"{report.table(head, rows)}\n{summary}\n"
 
 
@@ -42,17 +42,11 @@ def memory(folder: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "--frame", type=Path, help="hdf5plugin's test/bitshuffle.h5 (default: simulated frames)"
-    )
-    parser.add_argument(
-        "--images", type=Path, default=FASHION if FASHION.exists() else None, help="a gzipped idx file"
-    )
+    parser.add_argument("--frame", type=Path, help="hdf5plugin's test/bitshuffle.h5 (default: simulated frames)")
+    parser.add_argument("--images", type=Path, default=FASHION if FASHION.exists() else None, help="a gzipped idx file")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", default="", help="run only the work whose title contains this")
-    parser.add_argument(
-        "--out", type=Path, default=Path("out"), help="for the report, and the files while they last"
-    )
+    parser.add_argument("--out", type=Path, default=Path("out"), help="for the report, and the files while they last")
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
     frames, images, results = inputs.frames(args.frame), inputs.images(args.images), []
@@ -68,9 +62,7 @@ def main() -> None:
                 print(race.title, flush=True)
                 results.append((race, run(race, folder, args.rounds)))
         sections = {
-            "Ratios": report.table(
-                ["work", "h5fast", "against", "ratio", "target", ""], report.target_rows(results)
-            ),
+            "Ratios": report.table(["work", "h5fast", "against", "ratio", "target", ""], report.target_rows(results)),
             "Times": report.table(
                 ["work", "writer", "per row", "spread", "rows", "bytes per row"], report.time_rows(results)
             ),

@@ -134,9 +134,7 @@ def run(race: Race, folder: Path, rounds: int) -> dict[str, Result]:
     for contender, seconds, size in zip(race.contenders, times, sizes, strict=True):
         median = statistics.median(seconds)
         if contender.name not in results or median < results[contender.name].seconds:
-            results[contender.name] = Result(
-                median, (max(seconds) - min(seconds)) / median, size, contender.count
-            )
+            results[contender.name] = Result(median, (max(seconds) - min(seconds)) / median, size, contender.count)
     return results
 
 

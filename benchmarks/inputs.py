@@ -24,6 +24,4 @@ def images(path: Path | None) -> np.ndarray:
     """10,000 images of 28 x 28 bytes."""
     if path is None:
         return np.random.default_rng(0).integers(0, 256, (10_000, 28, 28), "u1")
-    return (
-        np.frombuffer(gzip.decompress(path.read_bytes()), "u1", offset=16).reshape(-1, 28, 28)[:10_000].copy()
-    )
+    return np.frombuffer(gzip.decompress(path.read_bytes()), "u1", offset=16).reshape(-1, 28, 28)[:10_000].copy()

@@ -76,9 +76,7 @@ def processes(path: Path, work: Work, rows: list[Any], count: int) -> None:
     parts, share = [path.with_name(f"part{i}.h5") for i in range(count)], len(rows) // count
     fork = multiprocessing.get_context("fork")
     workers = [
-        fork.Process(
-            target=recorder, args=(part, work, rows[i * share : (i + 1) * share]), kwargs={"threads": 0}
-        )
+        fork.Process(target=recorder, args=(part, work, rows[i * share : (i + 1) * share]), kwargs={"threads": 0})
         for i, part in enumerate(parts)
     ]
     for worker in workers:

@@ -23,9 +23,7 @@ def create(file: h5py.File, work: Work, tuned: bool = False, field: str | None =
     shape = pool.shape[1:]
     options = {**work.options, **({"fill_time": "never"} if tuned else {})}
     chunks = (work.chunk_rows, *shape)
-    return file.create_dataset(
-        field or "x", (0, *shape), pool.dtype, maxshape=(None, *shape), chunks=chunks, **options
-    )
+    return file.create_dataset(field or "x", (0, *shape), pool.dtype, maxshape=(None, *shape), chunks=chunks, **options)
 
 
 def idiom_loop(dataset: h5py.Dataset, rows: list[Any]) -> None:
@@ -127,9 +125,7 @@ def direct_chunks(path: Path, work: Work, rows: list[Any]) -> None:
 def earray(path: Path, work: Work, rows: list[Any]) -> None:
     with tables.open_file(path, "w") as file:
         atom = tables.Atom.from_dtype(work.pool.dtype)
-        array = file.create_earray(
-            "/", "x", atom, (0, *work.shape), chunkshape=work.chunks, track_times=False
-        )
+        array = file.create_earray("/", "x", atom, (0, *work.shape), chunkshape=work.chunks, track_times=False)
         one = np.empty((1, *work.shape), work.pool.dtype)
         for row in rows:
             if work.shape:

@@ -75,13 +75,9 @@ def small_rows(images: np.ndarray) -> Iterator[Race]:
         field(100_000, 3000),
         beats(APPENDER, batched=3),
     )
-    yield Race(
-        "28 x 28 u1 images", Work(images, list(images), 64), field(500_000, 3000), beats(APPENDER, batched=3)
-    )
+    yield Race("28 x 28 u1 images", Work(images, list(images), 64), field(500_000, 3000), beats(APPENDER, batched=3))
     vectors = dice.random((1000, 512), "f4")
-    yield Race(
-        "512 x f4", Work(vectors, list(vectors), 32), field(200_000, 3000), beats(APPENDER, batched=2.5)
-    )
+    yield Race("512 x f4", Work(vectors, list(vectors), 32), field(200_000, 3000), beats(APPENDER, batched=2.5))
     records = np.array([(i / 7, i / 4, i) for i in range(1000)], [("t", "f8"), ("v", "f4"), ("n", "i4")])
     for title, work, write, peer in [
         ("tuples into a compound", Work(records, records.tolist(), 4096), ours.appender, peers.batched),

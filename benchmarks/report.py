@@ -69,9 +69,7 @@ def chart(results: Results, path: Path) -> None:
     figure.suptitle("Time for one row, open to close (log scale; shorter is better)")
     for i, (race, measured) in enumerate(shown, 1):
         axes, seconds = figure.add_subplot(lines, 2, i), [measured[name].seconds for name in names]
-        bars = axes.barh(
-            ["h5fast Appender", *names[1:]], seconds, color=["#d9480f"] + ["#868e96"] * 5, log=True
-        )
+        bars = axes.barh(["h5fast Appender", *names[1:]], seconds, color=["#d9480f"] + ["#868e96"] * 5, log=True)
         axes.bar_label(bars, [duration(each) for each in seconds], padding=3)
         axes.set(title=race.title, xlim=(1e-8, 5e-2), xticks=[], ylim=(5.6, -0.6))
         axes.minorticks_off()

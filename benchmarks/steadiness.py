@@ -32,9 +32,7 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 
 def peak_megabytes(kind: str, count: int, folder: Path) -> float:
     path, row = emptied(folder), np.arange(5, dtype="i4")[None]
-    kibibytes = subprocess.run(
-        [sys.executable, "-c", PEAK, kind, path, str(count)], capture_output=True, check=True
-    )
+    kibibytes = subprocess.run([sys.executable, "-c", PEAK, kind, path, str(count)], capture_output=True, check=True)
     read_hdf5(path, Work(row, [], 1), count)
     return int(kibibytes.stdout) * 1024 / 1e6
 

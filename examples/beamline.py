@@ -15,9 +15,7 @@ import h5fast
 FRAMES, SIDE = 100, 96
 streams = {
     "entry/instrument/detector": {
-        "data": h5fast.Column(
-            (SIDE, SIDE), "u2", compression="gzip", shuffle=True, attrs={"units": "counts"}
-        ),
+        "data": h5fast.Column((SIDE, SIDE), "u2", compression="gzip", shuffle=True, attrs={"units": "counts"}),
         "total": h5fast.Column((), "u8", attrs={"units": "counts"}),
         "polar_angle": h5fast.Column((), "f8", attrs={"units": "degree"}),
     },

@@ -53,9 +53,7 @@ def compare(folder: Path) -> None:
 
 
 def record_for_ever(path: Path) -> None:
-    with h5fast.Recorder(
-        path, {"counts": h5fast.Column(5, "i4", compression="gzip")}, flush_interval=0.1
-    ) as run:
+    with h5fast.Recorder(path, {"counts": h5fast.Column(5, "i4", compression="gzip")}, flush_interval=0.1) as run:
         while True:
             run["counts"].append(reading(len(run["counts"])))
 

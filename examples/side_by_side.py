@@ -14,9 +14,7 @@ import h5fast
 
 
 def record(path: Path, first: int) -> None:
-    with h5fast.Recorder(
-        path, {"frames": h5fast.Column((128, 128), "u2", compression="gzip")}, threads=0
-    ) as run:
+    with h5fast.Recorder(path, {"frames": h5fast.Column((128, 128), "u2", compression="gzip")}, threads=0) as run:
         for number in range(first, 101, 2):
             run["frames"].append(np.full((128, 128), number))
 

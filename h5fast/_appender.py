@@ -30,9 +30,7 @@ class Stats(NamedTuple):
 class _Appending(Intake):
     __slots__ = ("__weakref__", "_lease", "_shares_pipeline")
 
-    def _open(
-        self, datasets: Sequence[Any], names: tuple[str, ...] | None, strict: bool, options: Options
-    ) -> None:
+    def _open(self, datasets: Sequence[Any], names: tuple[str, ...] | None, strict: bool, options: Options) -> None:
         with phil:
             layouts = [describe(dataset) for dataset in datasets]
             for dataset, layout in zip(datasets, layouts, strict=True):
@@ -51,9 +49,7 @@ class _Appending(Intake):
                 raise
         self._attach(pipeline.start(), buffer, names)
 
-    def _attach(
-        self, lease: Lease, buffer: Buffer, names: tuple[str, ...] | None, shared: bool = False
-    ) -> None:
+    def _attach(self, lease: Lease, buffer: Buffer, names: tuple[str, ...] | None, shared: bool = False) -> None:
         Intake.__init__(self, buffer, names)
         self._lease, self._shares_pipeline = lease, shared
 

@@ -115,14 +115,8 @@ def _from_objects(array: NDArray[Any], rule: Rule, where: str) -> NDArray[Any]:
 
 def _out_of_range(rule: Rule, value: Any, where: str) -> ValueError:
     what = "whole numbers" if rule.kind in ("int", "bool") else "finite numbers" if rule.finite else "numbers"
-    got = (
-        f"an integer of {value.bit_length()} bits"
-        if isinstance(value, int) and abs(value) > 10**40
-        else value
-    )
-    return ValueError(
-        f"{where}: expected {what} from {rule.low} to {rule.high} ({rule.dtype.name}), got {got}"
-    )
+    got = f"an integer of {value.bit_length()} bits" if isinstance(value, int) and abs(value) > 10**40 else value
+    return ValueError(f"{where}: expected {what} from {rule.low} to {rule.high} ({rule.dtype.name}), got {got}")
 
 
 def _check_whole(array: NDArray[Any], rule: Rule, where: str) -> None:
@@ -209,9 +203,7 @@ def _text(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDA
     strings = [string.rstrip(b"\0") for string in _strings(value, rule, shape, where)]
     for string in strings if strict else ():
         if len(string) > size:
-            raise ValueError(
-                f"{where}: expected at most {size} bytes, got {len(string)}: {reprlib.repr(string)}"
-            )
+            raise ValueError(f"{where}: expected at most {size} bytes, got {len(string)}: {reprlib.repr(string)}")
         if rule.narrowed:
             _refuse_null(string, where)
         if rule.pad == h5t.STR_SPACEPAD and string.endswith(b" "):
@@ -250,9 +242,7 @@ def _record(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> N
             return value
     names = field_names(value)
     if names is None and squeezed(shape):
-        return np.array(
-            [cast(item, rule, (), strict, where) for item in _elements(value, shape, where)], rule.dtype
-        )
+        return np.array([cast(item, rule, (), strict, where) for item in _elements(value, shape, where)], rule.dtype)
     if names is None:
         return _record(_by_name(value, rule, where), rule, shape, strict, where)
     if strict and (len(names) != len(rule.fields) or set(names) != set(rule.fields)):
@@ -260,9 +250,7 @@ def _record(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> N
     records = np.zeros(shape, rule.dtype)
     for name, member in rule.fields.items():
         if name in names:
-            records[name] = cast(
-                value[name], member, shape + member.shape, strict, f"{where}, field {name!r}"
-            )
+            records[name] = cast(value[name], member, shape + member.shape, strict, f"{where}, field {name!r}")
     return records
 
 
@@ -296,9 +284,7 @@ def _opaque(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> N
         raise _wrong_kind(where, str(rule.dtype), value)
     result = array.astype(rule.dtype)
     if strict and result.astype(array.dtype).tobytes() != array.tobytes():
-        raise ValueError(
-            f"{where}: expected values that {rule.dtype} holds exactly, got {reprlib.repr(value)}"
-        )
+        raise ValueError(f"{where}: expected values that {rule.dtype} holds exactly, got {reprlib.repr(value)}")
     return result
 
 

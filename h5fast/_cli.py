@@ -90,9 +90,7 @@ def _filters(args: argparse.Namespace) -> dict[str, Any]:
     except ImportError:
         raise ValueError(f"--compression {args.compression} needs the package hdf5plugin") from None
     level = () if args.level is None else (args.level,)
-    plugin = {"bitshuffle": hdf5plugin.Bitshuffle, "lz4": hdf5plugin.LZ4, "zstd": hdf5plugin.Zstd}[
-        args.compression
-    ]
+    plugin = {"bitshuffle": hdf5plugin.Bitshuffle, "lz4": hdf5plugin.LZ4, "zstd": hdf5plugin.Zstd}[args.compression]
     return {**plugin(*level), "shuffle": args.shuffle}
 
 
@@ -106,9 +104,7 @@ def _record(args: argparse.Namespace) -> int:
     row_bytes = bytes_of_row(column)
     if sys.stdin.isatty():
         raise ValueError("record reads raw rows from standard input, which is a terminal; pipe them in")
-    options = {
-        name: getattr(args, name) for name in ("flush_interval", "fsync", "rows_per_file", "bytes_per_file")
-    }
+    options = {name: getattr(args, name) for name in ("flush_interval", "fsync", "rows_per_file", "bytes_per_file")}
     threads = 0 if args.threads is None and not args.compression else args.threads
     on_terminal, since, counted = sys.stderr.isatty(), time.monotonic(), 0
 
@@ -136,9 +132,7 @@ def _record(args: argparse.Namespace) -> int:
         print(f"\r{summary}\x1b[K", file=sys.stderr)
     if left:
         cause = "stopped" if stopped else "the input ended"
-        print(
-            f"h5fast: {cause} inside a row, after {left} of its {row_bytes} bytes; {summary}", file=sys.stderr
-        )
+        print(f"h5fast: {cause} inside a row, after {left} of its {row_bytes} bytes; {summary}", file=sys.stderr)
     return int(bool(left) and not stopped)
 
 

@@ -43,9 +43,7 @@ class Column:
             raise TypeError(f"{min(taken)} is not an option here: row_shape and chunk_rows set the shapes")
         chunk_bytes = (self.chunk_rows or 1) * bytes_of_row(self)
         if chunk_bytes > MOST_CHUNK_BYTES:
-            raise ValueError(
-                f"expected a chunk of at most {MOST_CHUNK_BYTES} bytes, got one of {chunk_bytes}"
-            )
+            raise ValueError(f"expected a chunk of at most {MOST_CHUNK_BYTES} bytes, got one of {chunk_bytes}")
 
     def __repr__(self) -> str:
         return f"h5fast.Column({self.row_shape}, {self.dtype!r})"

@@ -29,9 +29,7 @@ class _NoSuchStream(KeyError):
         return str(self.args[0])
 
 
-def follow(
-    path: StrPath, stream: str, *, start: int = 0, timeout: float | None = None
-) -> Generator[Any, None, None]:
+def follow(path: StrPath, stream: str, *, start: int = 0, timeout: float | None = None) -> Generator[Any, None, None]:
     """Wait for the file at `path`, then yield each row of `stream` once, in batches.
 
     A batch is an array, or a dict of equally long arrays. A negative `start` counts from the end.
@@ -51,6 +49,8 @@ def _batches(follower: "_Follower", timeout: float | None) -> Generator[Any, Non
             batch = None
             try:
                 batch = follower.poll()
+                fine = time.monotonic()
+            except BlockingIOError:  # the writer is editing the metadata
                 fine = time.monotonic()
             except (WriterLostError, _NoSuchStream, PermissionError, IsADirectoryError):
                 raise
@@ -129,9 +129,7 @@ class _Follower:
             live, marker = is_live(master.fd), master.marker()
             live = live or is_live(master.fd) or not is_at(master.fd, self.path)
         if marker is None or marker.run != self._run.run:
-            raise WriterLostError(
-                errno.ESTALE, "another run has replaced the one that was followed", self.path
-            )
+            raise WriterLostError(errno.ESTALE, "another run has replaced the one that was followed", self.path)
         if self.position < 0:
             total = 0
             for index in range(marker.begun):
@@ -184,9 +182,10 @@ class _Follower:
 
     def _stream_in(self, marker: Marker | None) -> str | None:
         """The stream that `self.stream` is, or is a column of."""
-        if marker is None or self.stream in marker.streams:
-            return marker and self.stream
-        return next((name for name in marker.streams if self.stream in marker.datasets(name)), None)
+        if marker is None:
+            return None
+        owners = (name for name in marker.streams if self.stream in marker.datasets(name))
+        return self.stream if self.stream in marker.streams else next(owners, None)
 
     def _columns(self, file: h5py.File, marker: Marker | None) -> tuple[dict[Any, Any], list[Any]]:
         """The datasets to read by column name (None for a lone one), and all that move with them."""
@@ -196,9 +195,7 @@ class _Follower:
             names = marker.streams[stream] if stream == self.stream else None
             return dict(zip(names, together, strict=True)) if names else {None: member}, together
         members = dict(member.items()) if isinstance(member, h5py.Group) and not marker else {None: member}
-        wanted = {
-            name: each for name, each in members.items() if isinstance(each, h5py.Dataset) and each.shape
-        }
+        wanted = {name: each for name, each in members.items() if isinstance(each, h5py.Dataset) and each.shape}
         if marker or not wanted:
             known = f"; its streams are {list(marker.streams)}" if marker else ""
             raise _NoSuchStream(f"{file.filename} has no stream {self.stream!r}{known}")

@@ -11,15 +11,20 @@ from h5py import h5f, h5fd, h5i, h5r
 
 from h5fast._disk import Space
 from h5fast._forks import Guard
+from h5fast._hdf5 import file_object
 from h5fast._layout import Layout
 from h5fast._slab import Slab
 
 _spaces: "weakref.WeakValueDictionary[Any, Space]" = weakref.WeakValueDictionary()
 
 
+def _is_plain(file: h5f.FileID) -> bool:
+    return file.get_access_plist().get_driver() == h5fd.SEC2
+
+
 def space_of(file: h5f.FileID) -> Space | None:
     """The disk space of `file`, shared by all that write to it; None unless it is one plain file."""
-    if file.get_access_plist().get_driver() != h5fd.SEC2:
+    if not _is_plain(file):
         return None
     space = _spaces.get(file.fileno)
     if space is None:
@@ -37,22 +42,24 @@ class Handles:
         self._guards: list[Guard] = []
         for dataset, layout in zip(datasets, layouts, strict=True):
             file, own = h5i.get_file_id(dataset.id), dataset.id
-            # Reopened on a Python file object, an id could outlive that object and crash HDF5.
-            if file.get_access_plist().get_driver() != h5fd.fileobj_driver:
-                file = self._reopened(file)
+            file = self._files.get(file.fileno) or self._hold(file)
+            if any(file is each for each in self._ids):
                 own = h5r.dereference(dataset.ref, file)  # a name may be missing, or lead elsewhere
                 self._ids.append(own)
-            self._files[file.fileno] = file
             self.slabs.append(Slab(layout, own, file, space_of(file)))
 
-    def _reopened(self, file: h5f.FileID) -> h5f.FileID:
-        if file.fileno in self._files:
-            return self._files[file.fileno]
-        file = file.reopen()
-        self._ids.insert(0, file)
-        plain = file.get_access_plist().get_driver() == h5fd.SEC2
-        with contextlib.suppress(OSError):  # a file in memory need not exist on disk
-            self._guards.append(Guard(os.stat(file.get_vfd_handle() if plain else file.name)))
+    def _hold(self, file: h5f.FileID) -> h5f.FileID:
+        python_file = file_object(file)
+        if python_file is None:  # an id of our own could outlive such an object, and crash HDF5
+            file = file.reopen()
+            self._ids.insert(0, file)
+        with contextlib.suppress(OSError, AttributeError):  # a file in memory has nothing to guard
+            if python_file is not None:
+                status = os.fstat(python_file.fileno())
+            else:
+                status = os.stat(file.get_vfd_handle() if _is_plain(file) else file.name)
+            self._guards.append(Guard(status))
+        self._files[file.fileno] = file
         return file
 
     def sync(self) -> None:

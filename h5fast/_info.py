@@ -21,9 +21,7 @@ def info(path: str) -> dict[str, Any]:
         unclosed = bool(reader.flags or (marker and marker.open))
         live = is_live(reader.fd) or not is_at(reader.fd, path) or (unclosed and is_edited(reader.fd))
     rolls = marker is not None and marker.kind == "master"
-    parts = (
-        [part_path(path, marker, i) for i in range(marker.begun)] if marker and rolls else source_files(path)
-    )
+    parts = [part_path(path, marker, i) for i in range(marker.begun)] if marker and rolls else source_files(path)
     missing = [part for part in parts if not os.path.exists(part)]
     for index, part in enumerate(parts):
         if part in missing:
@@ -68,8 +66,6 @@ def _describe(dataset: h5py.Dataset) -> dict[str, Any]:
         "dtype": str(dataset.dtype),
         "bytes": 0 if dataset.shape is None else math.prod(dataset.shape) * dataset.dtype.itemsize,
         "stored_bytes": dataset.id.get_storage_size(),
-        "filters": [
-            name.decode(errors="replace").split(";")[0] or str(number) for number, _, _, name in filters
-        ],
+        "filters": [name.decode(errors="replace").split(";")[0] or str(number) for number, _, _, name in filters],
         "virtual": dataset.is_virtual,
     }

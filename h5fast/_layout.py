@@ -67,8 +67,7 @@ def describe(dataset: h5py.Dataset) -> Layout:
     limits = dataset.id.get_space().get_simple_extent_dims(maxdims=True)
     # Where a row may widen later, the padding of an edge chunk would show in place of the fill value.
     padding_shows = any(
-        dim % chunk and limit > dim
-        for dim, chunk, limit in zip(dims, dataset.chunks[1:], limits[1:], strict=True)
+        dim % chunk and limit > dim for dim, chunk, limit in zip(dims, dataset.chunks[1:], limits[1:], strict=True)
     )
     return Layout(
         where=where,
@@ -101,9 +100,7 @@ def _filters(creation: Any, where: str) -> tuple[Filter, ...]:
     filters = []
     for i in range(creation.get_nfilters()):
         filter_id, _, parameters, name = creation.get_filter(i)
-        if not (
-            h5z.filter_avail(filter_id) and h5z.get_filter_info(filter_id) & h5z.FILTER_CONFIG_ENCODE_ENABLED
-        ):
+        if not (h5z.filter_avail(filter_id) and h5z.get_filter_info(filter_id) & h5z.FILTER_CONFIG_ENCODE_ENABLED):
             raise TypeError(
                 f"{where} needs filter {filter_id} {name.decode(errors='replace')!r}, which is not available; "
                 "`import hdf5plugin` provides the common ones"
@@ -119,6 +116,5 @@ def variable_bytes(rows: np.ndarray[Any, Any]) -> int:
     if not rows.dtype.hasobject:
         return 0
     return sum(
-        sys.getsizeof(value) + (variable_bytes(value) if isinstance(value, np.ndarray) else 0)
-        for value in rows.flat
+        sys.getsizeof(value) + (variable_bytes(value) if isinstance(value, np.ndarray) else 0) for value in rows.flat
     )

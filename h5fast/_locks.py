@@ -123,9 +123,7 @@ def claim(path: str, mode: str) -> Lock | None:
         if mode != "x":
             return Lock(path)
         with open(path, "rb") as file:
-            raise (
-                busy(path) if is_live(file.fileno()) else exists(path, "the file exists, and the mode is 'x'")
-            )
+            raise (busy(path) if is_live(file.fileno()) else exists(path, "the file exists, and the mode is 'x'"))
     except FileNotFoundError:
         if not os.path.isdir(os.path.dirname(path)):
             raise

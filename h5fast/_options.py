@@ -40,12 +40,10 @@ def seconds(name: str, value: Any, *, zero: bool) -> float | None:
     """`value` as a duration; None for none, or an endless one."""
     if value is not None and not isinstance(value, numbers.Real):
         raise TypeError(f"expected seconds or None for {name}, got {value!r}")
-    if value is None or value > 1e9:
+    if value is None or float(value) > 1e9:
         return None
     if not (float(value) > 0 or (zero and value == 0)):
-        raise ValueError(
-            f"expected {name} to be {'0 or more' if zero else 'more than 0'} seconds, got {value}"
-        )
+        raise ValueError(f"expected {name} to be {'0 or more' if zero else 'more than 0'} seconds, got {value}")
     return float(value)
 
 
@@ -79,9 +77,7 @@ class Options:
             cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
             threads = min(cores or 1, MOST_THREADS)
         return cls(
-            None
-            if buffer_bytes is None
-            else whole_number("buffer_bytes", buffer_bytes, 0, MOST_BUFFER_BYTES),
+            None if buffer_bytes is None else whole_number("buffer_bytes", buffer_bytes, 0, MOST_BUFFER_BYTES),
             whole_number("threads", threads, 0, MOST_THREADS),
             seconds("timeout", timeout, zero=True),
             seconds("flush_interval", flush_interval, zero=False),

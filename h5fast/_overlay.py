@@ -38,6 +38,7 @@ def access_list(libver: int = h5f.LIBVER_V110) -> h5p.PropFAID:
         # A kill can tear a write only at a page boundary. This keeps every block of metadata that
         # fits in a page within one.
         access.set_alignment(200, PAGE)
+    access.set_file_locking(False, True)  # or any reader could keep the writer out
     metadata_slots, slots, _, policy = access.get_cache()
     access.set_cache(metadata_slots, slots, 0, policy)
     return access

@@ -97,18 +97,14 @@ class Run:
         if self.marker.open:
             self.publish(begun=len(self.lengths), is_open=False)
             repairs.append(f"Rewrote the master, which now shows {len(self.lengths)} parts.")
-        return repairs + [
-            f"Removed {os.path.basename(path)}, which held no rows of this run." for path in self.sweep()
-        ]
+        return repairs + [f"Removed {os.path.basename(path)}, which held no rows of this run." for path in self.sweep()]
 
     def sweep(self) -> list[str]:
         """Remove parts that were begun and got no row, and those of runs that this one replaced."""
         marker, count = self.marker, len(self.lengths)
         runs = runs_of_parts(os.path.dirname(self.path), marker.stem, marker.suffix, count)
         stale = [
-            path
-            for path, run in runs.items()
-            if run in marker.replaces or (run == marker.run and _is_empty(path))
+            path for path, run in runs.items() if run in marker.replaces or (run == marker.run and _is_empty(path))
         ]
         for path in stale:
             os.unlink(path)

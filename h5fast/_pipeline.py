@@ -20,7 +20,7 @@ from h5fast._sink import Sink
 
 _log = logging.getLogger("h5fast")
 _open: dict["Pipeline", None] = {}
-_threads: set[threading.Thread] = set()
+_threads: dict[threading.Thread, "Pipeline"] = {}
 _inherited: list["Pipeline"] = []
 
 
@@ -66,7 +66,7 @@ class Pipeline:
         for target in [self._work] * self._options.threads + timers:
             thread = threading.Thread(target=target, name="h5fast", daemon=True)
             thread.start()
-            _threads.add(thread)
+            _threads[thread] = self
         return lease
 
     def flush(self, buffers: Sequence[Buffer] | None = None) -> None:
@@ -99,12 +99,12 @@ class Pipeline:
         try:
             for each in buffers:
                 each.set_closed(True)
-            if discard:
-                self._crew.run(lambda: [each.discard() for each in buffers])
+            for each in buffers if discard else ():
+                self._crew.run(each.discard)
             try:
                 self.flush(buffers)
                 if buffer is None:
-                    self._crew.run(lambda: self.closed or self._store.finalize())
+                    self._crew.run(self._finalize)
             except Exception as error:
                 if not discard:
                     raise _still_open(error, self.what, sum(each.pending for each in buffers)) from error
@@ -115,6 +115,10 @@ class Pipeline:
             raise
         if buffer is None and self._crew.run(self._shut):
             self._store.release()
+
+    def _finalize(self) -> None:
+        if not self.closed:
+            self._store.finalize()
 
     def _shut(self) -> bool:
         """Stop everything. Of threads that close at once, only the first gets true."""
@@ -141,9 +145,7 @@ class Pipeline:
         try:
             self.close()
         except Exception as error:
-            _log.error(
-                "%s; %s", error, "these rows are lost" if last_chance else "one more try follows at exit"
-            )
+            _log.error("%s; %s", error, "these rows are lost" if last_chance else "one more try follows at exit")
             if last_chance:
                 self.close(discard=True)
 
@@ -154,7 +156,7 @@ class Pipeline:
                 pass
             if self._orphaned:
                 self.abandon()
-        _threads.discard(threading.current_thread())
+        _threads.pop(threading.current_thread(), None)
 
     def _tick(self) -> None:
         assert self._options.flush_interval
@@ -163,7 +165,7 @@ class Pipeline:
                 self._stop.get(timeout=self._options.flush_interval / 2)  # half is left for the write
             except Empty:
                 self._flush_unasked()
-        _threads.discard(threading.current_thread())
+        _threads.pop(threading.current_thread(), None)
 
     def _flush_unasked(self) -> None:
         if sum(buffer.accepted for buffer in self._buffers) != self._synced:
@@ -209,8 +211,9 @@ def _close_all() -> None:
     for pipeline in forgotten:
         pipeline.abandon(last_chance=True)
     # A daemon thread that is frozen while it holds h5py's lock would hang the exit.
-    for thread in list(_threads):
-        thread.join()
+    for thread, pipeline in _threads.copy().items():
+        if pipeline.closed:
+            thread.join()
     for pipeline in forgotten:
         warnings.warn(f"{pipeline.what} was not closed", ResourceWarning, stacklevel=1)
 

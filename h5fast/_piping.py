@@ -55,9 +55,7 @@ def _reader(fd: int, is_pipe: bool) -> Iterator[Callable[[memoryview], int]]:
         os.close(inlet)
 
 
-def pump(
-    fd: int, stop: int, appender: Appender, column: Column, tick: Callable[[], None]
-) -> tuple[int, bool]:
+def pump(fd: int, stop: int, appender: Appender, column: Column, tick: Callable[[], None]) -> tuple[int, bool]:
     """Returns the bytes of an unfinished last row, and whether it was `stop` that ended the input."""
     is_pipe, row_bytes = stat.S_ISFIFO(os.fstat(fd).st_mode), bytes_of_row(column)
     rows = np.empty((max(1, READ_BYTES // row_bytes), *column.row_shape), column.dtype)
@@ -69,9 +67,7 @@ def pump(
                 ready = select.select([fd, stop], [], [], TICK_SECONDS)[0]
                 tick()
                 if stop in ready:
-                    owed = (
-                        struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))[0] if is_pipe else 0
-                    )
+                    owed = struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))[0] if is_pipe else 0
                 if stop in ready or not ready:
                     continue
             if not (count := read(view[held:][:owed])):

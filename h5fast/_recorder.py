@@ -1,5 +1,6 @@
 """`Recorder`: owns a run's files, so that they survive a crash and can be watched."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -63,9 +64,7 @@ class Recorder(Mapping[str, Any]):
             store, sinks = opening.open(mode)
             pipeline = Pipeline(f"the Recorder of {self._path}", store, options)
             buffers = [
-                pipeline.add(
-                    [checked.layouts[p] for p in paths], [checked.columns[p].strict for p in paths], sink
-                )
+                pipeline.add([checked.layouts[p] for p in paths], [checked.columns[p].strict for p in paths], sink)
                 for paths, sink in zip(checked.paths, sinks, strict=True)
             ]
             undo.pop_all()
@@ -108,9 +107,7 @@ class Recorder(Mapping[str, Any]):
         self.close()
 
     def __repr__(self) -> str:
-        return (
-            f"<h5fast.Recorder {self._path!r}, {'closed' if self.closed else 'open'}, streams {list(self)}>"
-        )
+        return f"<h5fast.Recorder {self._path!r}, {'closed' if self.closed else 'open'}, streams {list(self)}>"
 
 
 @dataclass
@@ -130,7 +127,7 @@ class _Opening:
         if old is None:
             return self._create(None)
         self.undo.callback(old.release)
-        if mode == "a":
+        if mode == "a" and os.fstat(old.fd).st_size:
             return self._resume(old, survey(old.fd, self.path))
         with old:
             return self._create(old)
@@ -148,14 +145,10 @@ class _Opening:
     def _resume(self, lock: Lock, found: Survey) -> tuple[Store, Sequence[Sink]]:
         kind = found.marker.kind if found.marker else "run"
         if kind in ("part", "stitched"):
-            raise ValueError(
-                f"{self.path} is {'one part of a run' if kind == 'part' else 'stitched'}, not a run"
-            )
+            raise ValueError(f"{self.path} is {'one part of a run' if kind == 'part' else 'stitched'}, not a run")
         if (kind == "master") != any(self.limits):
             need = "with" if kind == "master" else "without"
-            raise ValueError(
-                f"{self.path} was begun {need} rows_per_file or bytes_per_file, and must go on so"
-            )
+            raise ValueError(f"{self.path} was begun {need} rows_per_file or bytes_per_file, and must go on so")
         if found.marker and kind == "master":
             run = Run(lock, found.marker, fsync=self.fsync)
             self.undo.callback(lambda: run.lock.release())

@@ -143,9 +143,7 @@ def _refuse_strangers(path: str, marker: Marker, first: int) -> None:
             raise exists(part, f"the file is named like a part of {os.path.basename(path)}, but is not one")
 
 
-def start_run(
-    path: str, old: Lock | None, streams: Streams, setup: Hook | None, fsync: bool
-) -> tuple[Run, bytes]:
+def start_run(path: str, old: Lock | None, streams: Streams, setup: Hook | None, fsync: bool) -> tuple[Run, bytes]:
     """Put an empty master at `path`, in place of the run under `old`. Returns it and the parts' template."""
     stem, suffix = split_name(path)
     marker = Marker("master", streams.names, stem=stem, suffix=suffix, open=True, replaces=replaced_runs(old))
@@ -167,9 +165,7 @@ def start_run(
 def resume_run(run: Run, found: Survey, streams: Streams) -> bytes:
     """Check the run, then mend it and give its master any new streams. Returns the parts' template."""
     if absent := run.marker.streams.keys() - streams.names.keys():
-        raise ValueError(
-            f"{run.path}: every part has all the streams, so {sorted(absent)} cannot be left out"
-        )
+        raise ValueError(f"{run.path}: every part has all the streams, so {sorted(absent)} cannot be left out")
     with found.plan.overlay.open(run.path, "r") as master:
         new = streams.check(master, run.marker)
     broken, missing = run.examine(found.rows)

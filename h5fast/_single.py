@@ -17,9 +17,7 @@ from h5fast._swmr import OwnFile
 class Single:
     """Takes over `lock`, whose file has every stream."""
 
-    def __init__(
-        self, lock: Lock, streams: Streams, sinks: Sequence[Sink], finish: Hook | None, fsync: bool
-    ) -> None:
+    def __init__(self, lock: Lock, streams: Streams, sinks: Sequence[Sink], finish: Hook | None, fsync: bool) -> None:
         self._streams, self._finish, self._fsync = streams, finish, fsync
         self._file = OwnFile(lock, streams, fsync=fsync)
         for sink, slabs in zip(sinks, self._file.slabs, strict=True):
@@ -48,9 +46,7 @@ def check_resumable(found: Survey, path: str, streams: Streams) -> list[str]:
         missing = streams.check(file, found.marker)
         for name in streams.columns:
             if name not in missing and file[name] not in [file[each] for each in found.growing]:
-                raise ValueError(
-                    f"{path}: dataset {name!r} is not stored in a way that SWMR can grow; {advice}"
-                )
+                raise ValueError(f"{path}: dataset {name!r} is not stored in a way that SWMR can grow; {advice}")
     return missing
 
 

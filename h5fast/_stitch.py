@@ -115,9 +115,7 @@ def _lengths(path: str, marker: Marker, model: dict[str, dict[str, Any]], first:
             for what, found in _facts(file, name).items():
                 if found != expected[what]:
                     shown = [value[0] if what == "type" else value for value in (expected[what], found)]
-                    raise ValueError(
-                        f"{path}: expected {what} {shown[0]} for {name!r}, as in {first}, got {shown[1]}"
-                    )
+                    raise ValueError(f"{path}: expected {what} {shown[0]} for {name!r}, as in {first}, got {shown[1]}")
         lengths = {name: len(file[name]) for name in model}
     for stream in marker.streams:
         columns = {name: lengths[name] for name in marker.datasets(stream)}
@@ -132,6 +130,4 @@ def _check_turns(files: list[str], lengths: list[dict[str, int]]) -> None:
         for file, before, rows in zip(files[1:], lengths, lengths[1:], strict=False):
             if not most - 1 <= rows[name] <= before[name]:
                 expected = " or ".join(map(str, range(before[name], max(most - 2, -1), -1)))
-                raise ValueError(
-                    f"{file}: expected {expected} rows in {name!r} to interleave, got {rows[name]}"
-                )
+                raise ValueError(f"{file}: expected {expected} rows in {name!r} to interleave, got {rows[name]}")

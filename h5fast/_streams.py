@@ -44,16 +44,14 @@ class Streams:
 
     def _add(self, key: str, stream: Any) -> None:
         if not isinstance(stream, Column | Mapping):
-            raise TypeError(
-                f"stream {key!r}: expected a Column or a mapping of them, got {type(stream).__name__}"
-            )
+            raise TypeError(f"stream {key!r}: expected a Column or a mapping of them, got {type(stream).__name__}")
         if join(key) in self.names:
             raise ValueError(f"stream {key!r} is named twice")
         names = None if isinstance(stream, Column) else list(column_names(stream))
         self.names[join(key)] = names
         self.paths.append([])
         for name in names or [""]:
-            path, column = join(key, name), stream if names is None else stream[name]
+            path, column = join(key, name), stream if isinstance(stream, Column) else stream[name]
             if not isinstance(column, Column):
                 raise TypeError(f"column {path!r}: expected an h5fast.Column, got {type(column).__name__}")
             if not path or "\0" in path or (names and not join(name)):
@@ -69,9 +67,7 @@ class Streams:
             self.columns[path] = column
             self.paths[-1].append(path)
 
-    def image(
-        self, path: str, marker: Marker | None, setup: Hook | None, libver: int = h5f.LIBVER_V110
-    ) -> bytes:
+    def image(self, path: str, marker: Marker | None, setup: Hook | None, libver: int = h5f.LIBVER_V110) -> bytes:
         """A new file with every stream empty. Made in memory, it is safe from a kill and a full disk."""
         overlay = Overlay()
         with overlay.open(path, "w", libver) as file:
@@ -97,9 +93,7 @@ class Streams:
         model, virtual = self._scratch[path], getattr(dataset, "is_virtual", False)
         check_match(dataset, model, ignore=("maxshape", "chunks", "filters") if virtual else ())
         if not dataset.id.get_type().equal(model.id.get_type()):
-            raise ValueError(
-                f"dataset {path!r} stores {dataset.dtype} with another precision, padding or encoding"
-            )
+            raise ValueError(f"dataset {path!r} stores {dataset.dtype} with another precision, padding or encoding")
 
     def check(self, file: h5py.File, marker: Marker | None) -> list[str]:
         """Refuse a file whose streams differ from these. Returns the datasets that it lacks."""

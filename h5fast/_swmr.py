@@ -22,10 +22,7 @@ class OwnFile:
         self._datasets: dict[str, h5d.DatasetID] = {}
         self._space = Space(lock.fd, lock.path)
         access = access_list(h5f.LIBVER_V110 if swmr else h5f.LIBVER_EARLIEST)
-        access.set_file_locking(False, True)  # or any reader could keep the writer out
-        self._file = h5f.open(
-            os.fsencode(lock.path), h5f.ACC_RDWR | (h5f.ACC_SWMR_WRITE if swmr else 0), access
-        )
+        self._file = h5f.open(os.fsencode(lock.path), h5f.ACC_RDWR | (h5f.ACC_SWMR_WRITE if swmr else 0), access)
         try:
             self._datasets = {path: h5d.open(self._file, path.encode()) for path in streams.columns}
             self.slabs = [[self._slab(streams, path) for path in paths] for paths in streams.paths]
@@ -67,6 +64,7 @@ class OwnFile:
         while self._datasets:
             self._datasets.popitem()[1].close()
         if self._file.valid:
+            h5f.flush(self._file)  # settles where the file ends
             self._space.release(self.size())
             self._file.close()
             if self._fsync:

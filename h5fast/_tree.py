@@ -11,9 +11,7 @@ import numpy as np
 from h5py import h5a, h5p, h5r, h5t
 
 
-def copy_tree(
-    source: h5py.File, target: h5py.File, names: Iterable[str], make: Callable[[str], h5py.Dataset]
-) -> None:
+def copy_tree(source: h5py.File, target: h5py.File, names: Iterable[str], make: Callable[[str], h5py.Dataset]) -> None:
     """Copy `source` into the empty `target`. For each of `names`, `make` gives an anonymous dataset."""
     remade = {source[name]: name for name in names}
     root = source["/"]
@@ -53,9 +51,9 @@ def copy_tree(
     for member, copy in copies.items():
         for name in member.attrs:
             _copy_attribute(member.attrs.get_id(name), copy, moved)
-        if isinstance(member, h5py.Dataset) and member not in remade and member.size:
-            if member.id.get_type().detect_class(h5t.REFERENCE):
-                copy[...] = moved(member[...])
+        copied = isinstance(member, h5py.Dataset) and member not in remade
+        if copied and member.size and member.id.get_type().detect_class(h5t.REFERENCE):
+            copy[...] = moved(member[...])
 
 
 def _moved_reference(reference: h5py.Reference, source: h5py.File, copies: dict[Any, Any]) -> h5py.Reference:

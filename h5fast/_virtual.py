@@ -20,9 +20,7 @@ MANY_PARTS = 500
 Parts = Sequence[tuple[str, Mapping[str, int]]]  # each part's path from the master, and its datasets' rows
 
 
-def master_image(
-    model: h5py.File, path: str, marker: Marker, parts: Parts, interleave: bool = False
-) -> bytes:
+def master_image(model: h5py.File, path: str, marker: Marker, parts: Parts, interleave: bool = False) -> bytes:
     """A master for `path`, with the metadata of `model` and the marker's datasets made virtual."""
     overlay = Overlay()
     with overlay.open(path, "w") as master:
@@ -32,9 +30,7 @@ def master_image(
     return overlay.image()
 
 
-def _virtual(
-    master: h5py.File, model: h5py.Dataset, name: str, parts: Parts, interleave: bool
-) -> h5py.Dataset:
+def _virtual(master: h5py.File, model: h5py.Dataset, name: str, parts: Parts, interleave: bool) -> h5py.Dataset:
     dims = model.shape[1:]
     zeros, ones = (0,) * len(dims), (1,) * len(dims)
     space = h5s.create_simple((sum(rows.get(name, 0) for _, rows in parts), *dims))
@@ -70,9 +66,7 @@ def source_files(path: str) -> list[str]:
         if not os.path.exists(master):
             continue
         with Reader(master) as reader, reader.look() as file:
-            sources = [
-                os.path.normpath(os.path.join(os.path.dirname(master), name)) for name in _sources(file)
-            ]
+            sources = [os.path.normpath(os.path.join(os.path.dirname(master), name)) for name in _sources(file)]
         found += [source for source in dict.fromkeys(sources) if source not in found]
     return found[1:]
 
@@ -91,9 +85,7 @@ def _sources(file: h5py.File) -> list[str]:
 
 def missing_parts(path: str, missing: Sequence[str]) -> FileNotFoundError:
     names = ", ".join(os.path.basename(each) for each in missing)
-    return FileNotFoundError(
-        errno.ENOENT, f"{path} lacks {names}, whose rows read as fill values", missing[0]
-    )
+    return FileNotFoundError(errno.ENOENT, f"{path} lacks {names}, whose rows read as fill values", missing[0])
 
 
 def warn_of_many_parts(path: str, count: int) -> None:

@@ -60,9 +60,7 @@ class ShardWriter(TableAppender):
             shelf = _List(spelled, streams, mode, undo)
             sink = Sink(shelf.earlier)
             pipeline = Pipeline(f"the ShardWriter of {spelled}", Series(shelf, [sink], rows, None), Options())
-            buffer = pipeline.add(
-                list(streams.layouts.values()), [columns[name].strict for name in names], sink
-            )
+            buffer = pipeline.add(list(streams.layouts.values()), [columns[name].strict for name in names], sink)
             undo.pop_all()
         self._attach(pipeline.start(), buffer, names)
 
@@ -144,9 +142,7 @@ class _List:
     def begin(self) -> OwnFile:
         if self._draft:
             self._draft.drop()
-        self._draft = Draft(
-            os.path.join(self._folder, part_name(self._stem, ".h5", self._next)), self._template
-        )
+        self._draft = Draft(os.path.join(self._folder, part_name(self._stem, ".h5", self._next)), self._template)
         return OwnFile(self._draft, self._streams, swmr=False)
 
     def end(self, part: OwnFile) -> None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -28,8 +29,8 @@ def to_hdf5(path: StrPath, arrays: Mapping[str, Any], **options: Any) -> None:
     `options` are those of `Column`. Every worker must see the folder under the same path. `path`
     must not exist, and appears only once every task has succeeded.
     """
-    import dask
     import dask.array as da
+    from dask.base import compute
 
     path = resolve(path)
     folder, (stem, suffix) = os.path.dirname(path), os.path.splitext(os.path.basename(path))
@@ -50,21 +51,8 @@ def to_hdf5(path: StrPath, arrays: Mapping[str, Any], **options: Any) -> None:
     placed: list[str] = []
     try:
         shutil.copymode(folder, staging)  # workers may run as other users
-        count = min(_MOST_PARTS, max(map(len, blocks.values())))
-        staged = [os.path.join(staging, str(i)) for i in range(count)]
-        shares = {name: np.array_split(np.arange(len(each)), count) for name, each in blocks.items()}
-        tasks = []
-        for i, part in enumerate(staged):
-            sources = {name: [blocks[name][j] for j in shares[name][i]] for name in blocks}
-            if any(len(each) > 1 for each in sources.values()):
-                # Each block is set down by a task of its own, so no task needs several in memory.
-                for n, (name, each) in enumerate(sources.items()):
-                    sources[name] = [
-                        dask.delayed(_write_piece)(f"{part}.{n}.{j}", block, columns[name])
-                        for j, block in enumerate(each)
-                    ]
-            tasks.append(dask.delayed(_write_part)(part, columns, sources))
-        rows = dask.compute(*tasks)
+        staged = [os.path.join(staging, str(i)) for i in range(min(_MOST_PARTS, max(map(len, blocks.values()))))]
+        rows = compute(*(_task(part, columns, _share(blocks, i, len(staged))) for i, part in enumerate(staged)))
         for part in [part for part, count in zip(staged, rows, strict=True) if count] or staged[:1]:
             target = os.path.join(folder, part_name(stem, suffix, len(placed)))
             if os.path.lexists(target):
@@ -77,7 +65,25 @@ def to_hdf5(path: StrPath, arrays: Mapping[str, Any], **options: Any) -> None:
             os.unlink(part)
         raise
     finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        os.rename(staging, f"{staging}.done")  # so that a task which is still running adds nothing
+        shutil.rmtree(f"{staging}.done", ignore_errors=True)
+
+
+def _share(blocks: Mapping[str, list[Any]], index: int, count: int) -> dict[str, list[Any]]:
+    """Of each array's blocks, the run that goes into part `index` of `count`."""
+    return {name: each[len(each) * index // count : len(each) * (index + 1) // count] for name, each in blocks.items()}
+
+
+def _task(part: str, columns: Mapping[str, Column], blocks: dict[str, list[Any]]) -> Any:
+    from dask.delayed import delayed
+
+    if any(len(each) > 1 for each in blocks.values()):
+        # Each block is first set down by a task of its own, so no task needs several in memory.
+        blocks = {
+            name: [delayed(_write_piece)(f"{part}.{n}.{i}", block, columns[name]) for i, block in enumerate(each)]
+            for n, (name, each) in enumerate(blocks.items())
+        }
+    return delayed(_write_part)(part, columns, blocks)
 
 
 def _in_whole_rows(name: str, array: Any) -> Any:
@@ -128,6 +134,6 @@ def _write_part(path: str, columns: Mapping[str, Column], sources: Mapping[str, 
     if not os.path.exists(path):  # or else an earlier try has done it, and used up the pieces
         _write(path, columns, {name: _batches(each) for name, each in sources.items()})
         for piece in [source for each in sources.values() for source in each if isinstance(source, str)]:
-            os.unlink(piece)
+            Path(piece).unlink(missing_ok=True)
     with h5py.File(path) as file:
         return sum(len(file[name]) for name in columns)

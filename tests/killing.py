@@ -52,9 +52,9 @@ CASES = {
 
 
 def values(start, stop):
-    return (
-        (np.arange(start, stop, dtype="u8")[:, None] * 2654435761 + np.arange(8, dtype="u8")) % 1009 + 1
-    ).astype("u4")
+    return ((np.arange(start, stop, dtype="u8")[:, None] * 2654435761 + np.arange(8, dtype="u8")) % 1009 + 1).astype(
+        "u4"
+    )
 
 
 def counts(start, stop):
@@ -96,9 +96,7 @@ def record(path, case, threads, counters, sessions, batches, seed, mode="a"):
                 counters[:2] = stop, len(slow) + 1
                 rows = values(start, stop)
                 if case.precompressed and start % 4 == 0:
-                    rows = [
-                        h5fast.Chunk(zlib.compress(rows[i : i + 4]), rows=4) for i in range(0, len(rows), 4)
-                    ]
+                    rows = [h5fast.Chunk(zlib.compress(rows[i : i + 4]), rows=4) for i in range(0, len(rows), 4)]
                 table.extend(values=rows, count=counts(start, stop))
                 slow.append(len(slow) + 1)
                 if dice.random() < 0.6:
@@ -119,9 +117,7 @@ def record_with_h5py(path, case, counters, seed):
             ("slow", (), "i8"),
         ]:
             chunks = (case.column["chunk_rows"], *shape)
-            file.create_dataset(
-                f"entry/{name}", (0, *shape), dtype, maxshape=(None, *shape), chunks=chunks, **options
-            )
+            file.create_dataset(f"entry/{name}", (0, *shape), dtype, maxshape=(None, *shape), chunks=chunks, **options)
         while True:
             start, slow = counters[:2]
             stop = max(start + dice.randint(1, case.batch), case.start)
@@ -165,9 +161,7 @@ def check(path, counters, dump=False):
     for each in path.parent.iterdir():
         with h5py.File(each) as file:
             assert file["entry/title"][()] == b"killed" and file["entry/alias"] == file["entry/table/values"]
-            assert all(
-                len(group.attrs["padding"]) == 2000 for name, group in file["entry"].items() if "end" in name
-            )
+            assert all(len(group.attrs["padding"]) == 2000 for name, group in file["entry"].items() if "end" in name)
             assert each == path or len(file["entry/alias"]) or len(file["entry/slow"]), "an empty part"
     if dump:
         environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
@@ -242,9 +236,7 @@ def kill_at_every_change(folder, case, every):
         if not dying(change, 1 + change % 2, lambda p=path, c=counters: record(p, case, 0, c, 2, 3, 1)):
             return repairs
         step = change % 5
-        while (
-            path.exists() and change % 4 == 0 and dying(step := step + 1, 1, lambda p=path: h5fast.recover(p))
-        ):
+        while path.exists() and change % 4 == 0 and dying(step := step + 1, 1, lambda p=path: h5fast.recover(p)):
             pass
         repairs += check(path, counters)
         record(path, case, 0, counters, 1, 2, 2)
@@ -279,21 +271,15 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     each = -(-args.kills // (2 * len(CASES)))
-    print(
-        "| case | kills | h5fast: failures | torn blocks mended | plain h5py: failures |\n|---|---|---|---|---|"
-    )
+    print("| case | kills | h5fast: failures | torn blocks mended | plain h5py: failures |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "run"
         for name, case in CASES.items():
-            repairs = [
-                r for threads in (0, 2) for r in kill_at_random(folder, case, threads, each, args.seed, True)
-            ]
+            repairs = [r for threads in (0, 2) for r in kill_at_random(folder, case, threads, each, args.seed, True)]
             peer = "no rollover"
             if not case.recorder:
                 outcomes = kill_h5py(folder, case, 2 * each, args.seed)
-                peer = (
-                    ", ".join(f"{n} {what}" for what, n in outcomes.most_common() if what != "whole") or "0"
-                )
+                peer = ", ".join(f"{n} {what}" for what, n in outcomes.most_common() if what != "whole") or "0"
             print(f"| {name} | {2 * each} | 0 | {sum('torn' in r for r in repairs)} | {peer} |", flush=True)
 
 

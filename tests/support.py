@@ -43,9 +43,7 @@ def python(code, *args, status=0, **options):
 @contextlib.contextmanager
 def background(code, *args):
     """A new interpreter that has printed its first line. It is killed at the end."""
-    with subprocess.Popen(
-        command(code, *args), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as child:
+    with subprocess.Popen(command(code, *args), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
         try:
             assert child.stdout.readline()
             yield child
@@ -73,9 +71,7 @@ def need(condition, what):
 def h5dump(*args):
     need(shutil.which("h5dump"), "h5dump (Debian's hdf5-tools)")
     environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
-    return subprocess.run(
-        ["h5dump", *map(str, args)], capture_output=True, check=True, env=environment
-    ).stdout
+    return subprocess.run(["h5dump", *map(str, args)], capture_output=True, check=True, env=environment).stdout
 
 
 def dumped(path, name, dtype):

@@ -131,9 +131,7 @@ def test_other_kinds_of_file(tmp_path, where):
     }.get(where, (tmp_path / "x.h5", {"libver": "latest"}))
     rows = frames(100)
     with h5py.File(name, "w", **options) as file:
-        dataset = h5fast.create_dataset(
-            file, None if where == "anonymous" else "x", (64, 48), "u2", compression="gzip"
-        )
+        dataset = h5fast.create_dataset(file, None if where == "anonymous" else "x", (64, 48), "u2", compression="gzip")
         if where == "swmr":
             file.swmr_mode = True
         with h5fast.Appender(dataset, threads=1) as appender:
@@ -154,9 +152,7 @@ def test_datasets_that_are_refused(file, path):
         (file.create_dataset("hollow", (0, 0), "f8", maxshape=(None, None)), "'/hollow'.*hold nothing"),
         (file.create_virtual_dataset("virtual", layout), "'/virtual' is virtual"),
         (
-            file.create_dataset(
-                "odd", (0,), "f8", maxshape=(None,), compression=400, allow_unknown_filter=True
-            ),
+            file.create_dataset("odd", (0,), "f8", maxshape=(None,), compression=400, allow_unknown_filter=True),
             "400",
         ),
         (file, "expected an h5py.Dataset, got File"),

@@ -118,9 +118,7 @@ def test_fashion_mnist_over_several_shards(reader):
     if reader == "caffe":
         data, labels = through_caffe("mydata/train.txt", 10_000)
     else:
-        data, labels = (
-            np.concatenate([read(shard, name) for shard in listed()]) for name in ("data", "label")
-        )
+        data, labels = (np.concatenate([read(shard, name) for shard in listed()]) for name in ("data", "label"))
     images, digits = (np.frombuffer(gzip.decompress(source.read_bytes()), "u1") for source in sources)
     same(data, (images[16:] / 255).astype("f4").reshape(-1, 1, 28, 28))
     same(labels, digits[8:])

@@ -49,7 +49,7 @@ def test_a_block_that_would_change_is_refused(path):
     lying = da.from_array(ROWS, (500, 6)).map_blocks(lambda block: block + 0.5, dtype="i8")
     with pytest.raises(ValueError, match="whole numbers"):
         h5fast.dask.to_hdf5(path, {"x": lying})
-    with pytest.raises(ValueError, match="'x'.*shape"):
+    with pytest.raises(ValueError, match=r"'x'.*shape"):
         h5fast.dask.to_hdf5(path, {"x": lying.sum()})
     assert os.listdir(path.parent) == []
 

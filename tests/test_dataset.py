@@ -15,9 +15,7 @@ import h5fast
 DTYPES = ["f8", "f4", ">i2", "u1", "?", "S3", "f2", "i2,f4", h5py.enum_dtype({"a": 0, "b": 1})]
 SHAPES = [(), (1,), (3,), (2, 3)]
 small = st.integers(-3, 12)
-scalars = st.sampled_from(
-    [0, 1, 7, -1, 300, 2**40, 0.5, 1e300, np.nan, True, np.float32(2), np.int64(300), b"ab", "c"]
-)
+scalars = st.sampled_from([0, 1, 7, -1, 300, 2**40, 0.5, 1e300, np.nan, True, np.float32(2), np.int64(300), b"ab", "c"])
 arrays = st.builds(
     lambda shape, dtype, scale, step: (
         (np.arange(2 * np.prod(shape, dtype=int)) * scale)
@@ -36,14 +34,8 @@ values = (
     | st.tuples(scalars, scalars)
     | st.lists(scalars, min_size=3, max_size=3)
 )
-rows = (
-    small
-    | small.map(np.int64)
-    | st.builds(slice, st.none() | small, st.none() | small, st.sampled_from([None, 2]))
-)
-indices = (
-    rows | st.tuples(rows, st.sampled_from([slice(None), ..., 0])) | st.sampled_from([(), ..., True, 2**70])
-)
+rows = small | small.map(np.int64) | st.builds(slice, st.none() | small, st.none() | small, st.sampled_from([None, 2]))
+indices = rows | st.tuples(rows, st.sampled_from([slice(None), ..., 0])) | st.sampled_from([(), ..., True, 2**70])
 operations = st.one_of(
     st.tuples(st.just("resize"), small | st.just(2.0), st.sampled_from([0, 0, 1, None])),
     st.tuples(st.just("resize"), st.lists(st.integers(0, 4), min_size=1, max_size=3).map(tuple), st.none()),
@@ -76,9 +68,7 @@ def outcome(dataset, name, *args):
 def test_dataset_does_as_h5py_does(dtype, shape, max_rows, operations):
     with h5py.File("memory", "w", driver="core", backing_store=False) as file:
         plain, fast = (
-            file.create_dataset(
-                name, (2, *shape), dtype, maxshape=(max_rows, *[None] * len(shape)), chunks=(2, *shape)
-            )
+            file.create_dataset(name, (2, *shape), dtype, maxshape=(max_rows, *[None] * len(shape)), chunks=(2, *shape))
             for name in "ab"
         )
         fast = h5fast.Dataset(fast)
@@ -103,9 +93,7 @@ def test_dataset_does_as_h5py_does(dtype, shape, max_rows, operations):
 def test_appenders_do_as_the_h5py_idiom_does(chunks, compression, threads, steps):
     with h5py.File("memory", "w", driver="core", backing_store=False) as file:
         plain, fast = (
-            file.create_dataset(
-                name, (0, 4), "i4", maxshape=(None, 4), chunks=chunks, compression=compression
-            )
+            file.create_dataset(name, (0, 4), "i4", maxshape=(None, 4), chunks=chunks, compression=compression)
             for name in "ab"
         )
         with h5fast.Appender(fast, threads=threads, buffer_bytes=1000) as appender:
@@ -147,9 +135,7 @@ def test_the_idiom_does_not_reach_h5py(file, monkeypatch):
 
 
 def test_any_dataset_can_be_wrapped(file, path):
-    fixed, scalar = (
-        h5fast.Dataset(file.create_dataset(name, data=data)) for name, data in [("x", [1, 2]), ("s", 3)]
-    )
+    fixed, scalar = (h5fast.Dataset(file.create_dataset(name, data=data)) for name, data in [("x", [1, 2]), ("s", 3)])
     fixed[0], scalar[()] = 5, 6
     assert isinstance(fixed, h5py.Dataset) and (fixed[()].tolist(), scalar[()], scalar.shape) == (
         [5, 2],

@@ -98,12 +98,8 @@ def test_the_docs(page, tmp_path):
         pytest.importorskip(module)
     (tmp_path / "page.py").write_text(program)
     subprocess.run([sys.executable, "-W", "error::ResourceWarning", "page.py"], cwd=tmp_path, check=True)
-    for line in (
-        "".join(code for language, code in blocks if language == "sh").replace("\\\n", "").splitlines()
-    ):
+    for line in "".join(code for language, code in blocks if language == "sh").replace("\\\n", "").splitlines():
         if line.startswith("make "):
-            subprocess.run(
-                f"make --dry-run {line[5:]}", shell=True, cwd=ROOT, check=True, capture_output=True
-            )
+            subprocess.run(f"make --dry-run {line[5:]}", shell=True, cwd=ROOT, check=True, capture_output=True)
         elif not line.startswith("pip install"):  # tests/matrix.sh installs in each of those ways
             subprocess.run(line, shell=True, cwd=tmp_path, check=True, env=ENVIRONMENT)

@@ -35,7 +35,5 @@ def test_kills_at_random_instants(tmp_path, case, threads):
 @pytest.mark.parametrize("case", [case for case in CASES if case != "one-row chunks"])
 def test_a_kill_at_each_change_to_a_file(tmp_path, shim, case):
     every = int(os.environ.get("H5FAST_KILL_EVERY", 7))
-    done = python(
-        SCRIPT.format(call=f"kill_at_every_change(folder, case, {every})"), HERE, tmp_path, case, env=shim
-    )
+    done = python(SCRIPT.format(call=f"kill_at_every_change(folder, case, {every})"), HERE, tmp_path, case, env=shim)
     assert "Marked the file as closed" in done.stdout

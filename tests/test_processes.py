@@ -9,9 +9,9 @@ from support import python, read, same
 import h5fast
 
 OPENERS = {
-    "appender": "file = h5py.File(path, 'w'); x = h5fast.Appender(h5fast.create_dataset(file, 'x', **column), **options)",
-    "recorder": "run = h5fast.Recorder(path, {'x': h5fast.Column(**column)}, **options); x = run['x']",
-    "rolling": "run = h5fast.Recorder(path, {'x': h5fast.Column(**column)}, rows_per_file=30_000, **options); x = run['x']",
+    "appender": "x = h5fast.Appender(h5fast.create_dataset(h5py.File(path, 'w'), 'x', **column), **options)",
+    "recorder": "x = h5fast.Recorder(path, {'x': h5fast.Column(**column)}, **options)['x']",
+    "rolling": "x = h5fast.Recorder(path, {'x': h5fast.Column(**column)}, rows_per_file=30_000, **options)['x']",
 }
 
 
@@ -265,16 +265,34 @@ def test_waiting_for_room_under_h5pys_lock(run, path):
     same(read(path), np.arange(100_000))
 
 
-def test_a_python_file_object_that_is_closed_first(path):
+ON_AN_OBJECT = """
+    raw = open(sys.argv[1], "w+b")
+    file = h5py.File(raw, "w")
+    x = h5fast.Appender(h5fast.create_dataset(file, "x"))
+    x.extend([1, 2, 3])
+"""
+
+
+@pytest.mark.parametrize("ending", ["file.close(); raw.close()", "raw.close(); del x; os._exit(0)"])
+def test_a_python_file_object_that_is_closed_first(path, ending):
+    assert "3 rows remain" in python(f"{ON_AN_OBJECT}    {ending}", path).stderr
+
+
+def test_a_fork_beside_a_python_file_object(path):
     code = """
-        raw = open(sys.argv[1], "w+b")
-        file = h5py.File(raw, "w")
-        x = h5fast.Appender(h5fast.create_dataset(file, "x"))
-        x.extend([1, 2, 3])
-        file.close()
-        raw.close()
+    wait, go = os.pipe()
+    if not os.fork():
+        os.read(wait, 1)
+        try:
+            file.flush()
+        finally:
+            os._exit(0)
+    x.close(), file.close(), raw.close()
+    os.write(go, b".")
+    os.wait()
     """
-    assert "3 rows remain" in python(code, path).stderr
+    python(ON_AN_OBJECT + code, path)
+    assert read(path).tolist() == [1, 2, 3]
 
 
 def test_memory_does_not_grow_with_the_run(run):

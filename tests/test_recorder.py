@@ -159,6 +159,9 @@ def test_columns_that_differ_are_refused_before_recovery(path, rolling, streams,
 
 
 def test_resuming_files_of_plain_h5py(path):
+    path.touch()
+    record(path, [1], "a")
+    assert read(path).tolist() == [1]
     with h5py.File(path, "w") as file:
         file.create_dataset("x", data=[1], maxshape=(None,))
     before = path.read_bytes()
@@ -400,9 +403,7 @@ class TestRollover:
             file["energy"] = [1.0, 2.0]
             file["energy"].make_scale("energy")
             file["x"].dims[1].attach_scale(file["energy"])
-            file.attrs.update(
-                {"to": file["x"].ref, "words": ["ä", "b"], "empty": h5py.Empty("f4"), "yes": True}
-            )
+            file.attrs.update({"to": file["x"].ref, "words": ["ä", "b"], "empty": h5py.Empty("f4"), "yes": True})
             file["refs"] = np.array([file["energy"].ref, h5py.Reference()], h5py.ref_dtype)
             file.attrs["region"] = file["energy"].regionref[1:]
 
@@ -412,10 +413,7 @@ class TestRollover:
         for each in path.parent.iterdir():
             with h5py.File(each) as file:
                 assert file["alias"] == file["soft"] == file["x"] == file[file.attrs["to"]]
-                assert (
-                    file["x"].dims[1]["energy"] == file["energy"] == file[file["refs"][0]]
-                    and not file["refs"][1]
-                )
+                assert file["x"].dims[1]["energy"] == file["energy"] == file[file["refs"][0]] and not file["refs"][1]
                 assert file["energy"][file.attrs["region"]].tolist() == [2.0]
                 assert (list(file["ordered"]), list(file.attrs["words"])) == (["z", "a"], ["ä", "b"])
                 assert file.get("away", getlink=True).filename == "other.h5" and file["type"].dtype == "i2"

@@ -109,9 +109,7 @@ def test_a_torn_header(path, first):
 
 
 def test_columns_are_cut_to_the_shortest(path):
-    streams = {
-        "t": {"a": h5fast.Column((), "i8", compression="gzip", chunk_rows=8), "b": h5fast.Column((), "i8")}
-    }
+    streams = {"t": {"a": h5fast.Column((), "i8", compression="gzip", chunk_rows=8), "b": h5fast.Column((), "i8")}}
     with h5fast.Recorder(path, streams) as run:
         images = []
         for rows in (range(5), range(5, 30)):

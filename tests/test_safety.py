@@ -104,9 +104,7 @@ def usage():
     gc.collect()
     with open("/proc/self/statm") as statm:
         resident = int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    return np.array(
-        [resident, sys.getallocatedblocks(), len(os.listdir("/proc/self/fd")), h5py.h5f.get_obj_count()]
-    )
+    return np.array([resident, sys.getallocatedblocks(), len(os.listdir("/proc/self/fd")), h5py.h5f.get_obj_count()])
 
 
 def assert_flat(step, count, watched=()):
@@ -128,9 +126,7 @@ CALLS = int(os.environ.get("H5FAST_LEAK_CALLS", 10**6))
 @pytest.mark.parametrize("kind", ["Appender", "TableAppender", "Dataset"])
 def test_a_million_calls_leak_nothing(file, kind):
     dataset = h5fast.create_dataset(file, "x", 2, "i2", compression="gzip")
-    writer = {"Appender": h5fast.Appender, "TableAppender": lambda x: h5fast.TableAppender({"x": x})}.get(
-        kind
-    )
+    writer = {"Appender": h5fast.Appender, "TableAppender": lambda x: h5fast.TableAppender({"x": x})}.get(kind)
     writer = writer(dataset) if writer else dataset
     good = [np.ones(2, "i2"), [1, 2], np.ones(2, ">f8"), bytes(4)]
     bad = [bytes(3), [1, 2, 3], h5fast.Chunk(b"x"), np.array([0.5, 1])]
@@ -172,9 +168,7 @@ def test_objects_and_failed_writes_leak_nothing(file, size_limit):
 
 def test_whole_lives_leak_nothing(path):
     def life():
-        with h5fast.Recorder(
-            path, {"x": h5fast.Column(compression="lzf")}, "w", rows_per_file=2, threads=0
-        ) as run:
+        with h5fast.Recorder(path, {"x": h5fast.Column(compression="lzf")}, "w", rows_per_file=2, threads=0) as run:
             run["x"].extend([1, 2, 3])
             with pytest.raises(h5fast.FileBusyError):
                 h5fast.recover(path)

@@ -45,9 +45,7 @@ def test_files_of_plain_h5py(path, tmp_path):
         parts = [tmp_path / f"{growing}{i}.h5" for i in range(2)]
         for i, part in enumerate(parts):
             with h5py.File(part, "w") as file:
-                file.create_dataset(
-                    "x", data=[i, i], dtype="<>"[i] + "i4", maxshape=(None,) if growing else None
-                )
+                file.create_dataset("x", data=[i, i], dtype="<>"[i] + "i4", maxshape=(None,) if growing else None)
                 file["calibration"], file["title"] = [10 + i], "scan"
         stitch(path, parts)
         assert read(path).tolist() == [0, 0, 1, 1]

@@ -90,11 +90,7 @@ def refused(dataset, good, bad, error=ValueError, match=""):
 @pytest.mark.parametrize("dtype", NUMBERS)
 @pytest.mark.parametrize("shape", [(), (3,), (2, 1, 3)])
 def test_numbers_in_every_form(file, write, dtype, shape):
-    row = (
-        (np.arange(1, np.prod(shape, dtype=int) + 1) % (2 if dtype == "?" else 99))
-        .astype(dtype)
-        .reshape(shape)
-    )
+    row = (np.arange(1, np.prod(shape, dtype=int) + 1) % (2 if dtype == "?" else 99)).astype(dtype).reshape(shape)
     wide = np.repeat(row[..., None], 2, axis=-1)
     forms = [
         row,
@@ -199,6 +195,12 @@ def test_a_number_is_kept_rounded_or_refused(dtype, value, boxed):
         same(dataset[1], expected if dataset.dtype.kind == "f" else np.array(int(value), dtype))
 
 
+@pytest.mark.parametrize("dtype", ["c8", ">c8", "c16"])
+def test_complex_numbers(file, write, dtype):
+    rows = [0.1 - 2j, np.complex64(3 + 4j), np.complex128(5j), 6, 7.5, complex(np.inf, -1)]
+    same(write(h5fast.create_dataset(file, "x", (), dtype), rows), np.array(rows, dtype))
+
+
 def test_enums(file, write):
     dtype = h5py.enum_dtype({"off": 0, "on": 7}, basetype=">i2")
     dataset = h5fast.create_dataset(file, "x", (), dtype)
@@ -288,9 +290,19 @@ def test_scaleoffset_keeps_all_that_it_accepts(file, write, fill):
 
 def test_records_in_every_form(file, write):
     Point = collections.namedtuple("Point", "b a")
+    Ordered = collections.namedtuple("Ordered", "a b")
     other = np.array((2.5, 1), [("b", "f4"), ("a", "i8")])
     exact = np.array((1, 2.5), PADDED)
-    forms = [(1, 2.5), [1, 2.5], {"a": 1, "b": 2.5}, {"b": 2.5, "a": 1}, Point(2.5, 1), other, other[()]]
+    forms = [
+        (1, 2.5),
+        [1, 2.5],
+        {"a": 1, "b": 2.5},
+        {"b": 2.5, "a": 1},
+        Point(2.5, 1),
+        Ordered(1, 2.5),
+        other,
+        other[()],
+    ]
     forms += [exact, exact[()], exact[None], [(1, 2.5)], exact.tobytes()]
     dataset = h5fast.create_dataset(file, "x", (), PADDED)
     assert write(dataset, forms).tolist() == [(1, 2.5)] * len(forms)
@@ -360,9 +372,7 @@ def test_variable_length_arrays(file, write):
 
 def test_records_with_variable_length_fields(file, write):
     dtype = np.dtype([("n", "u1"), ("text", h5py.string_dtype()), ("hits", h5py.vlen_dtype("f4"))])
-    stored = write(
-        h5fast.create_dataset(file, "x", (), dtype), [(1, "é", [1, 2]), {"n": 2, "text": "", "hits": [3]}]
-    )
+    stored = write(h5fast.create_dataset(file, "x", (), dtype), [(1, "é", [1, 2]), {"n": 2, "text": "", "hits": [3]}])
     assert [(n, text, hits.tolist()) for n, text, hits in stored] == [
         (1, "é".encode(), [1, 2]),
         (2, b"", [3]),

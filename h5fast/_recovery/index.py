@@ -41,9 +41,7 @@ class _Slots:
         """Blank the slots that `chunks` chunks do not need."""
         used, width = self.used(chunks), len(self.blank)
         if width:
-            body[self.offset + used * width : self.offset + self.count * width] = self.blank * (
-                self.count - used
-            )
+            body[self.offset + used * width : self.offset + self.count * width] = self.blank * (self.count - used)
         elif used < self.count:
             start, stop = self.offset + used // 8, self.offset + (self.count + 7) // 8
             body[start:stop] = bytes([body[start] & (0xFF00 >> used % 8) & 0xFF]) + bytes(stop - start - 1)
@@ -75,11 +73,7 @@ class Index:
         head = self.plan.read(self.header.index, HEADER_SIZE, self.what)
         filtered, width, bits, inline, least, pointers, page_bits = head[5:12]
         plausible = width == 8 if not filtered else 13 <= width <= 20
-        if (
-            head[:5] != b"EAHD\0"
-            or not plausible
-            or (bits, inline, least, pointers, page_bits) != (32, 4, 16, 4, 10)
-        ):
+        if head[:5] != b"EAHD\0" or not plausible or (bits, inline, least, pointers, page_bits) != (32, 4, 16, 4, 10):
             raise Damage(f"{self.what} is malformed")  # the library has only ever used these parameters
         self.filtered, self.blank = bool(filtered), NOWHERE + bytes(width - 8)
         self.page = 1 << page_bits
@@ -220,9 +214,7 @@ class Index:
             sizes[:] = self.chunk_bytes
             if self.held:  # HDF5 may have written no more of these than their rows
                 rows = self.held if self.header.axis == 0 and self.header.tiles == 1 else 0
-                sizes[entries.used(self.count - self.header.tiles) :] = (
-                    self.chunk_bytes // self.header.chunk[0] * rows
-                )
+                sizes[entries.used(self.count - self.header.tiles) :] = self.chunk_bytes // self.header.chunk[0] * rows
         room = np.uint64(self.plan.overlay.size - self.plan.base)
         addresses, sizes = addresses[present], sizes[present]
         if (addresses > room).any() or (sizes > room - addresses).any():

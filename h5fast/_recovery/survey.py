@@ -114,9 +114,7 @@ def _level(plan: Plan, columns: dict[str, Header]) -> None:
     length = min((header.length for header in columns.values()), default=0)
     for name, header in columns.items():
         if header.length > length:
-            plan.repairs.append(
-                f"Cut {name!r} from {header.length} to {length} rows, the length of its stream."
-            )
+            plan.repairs.append(f"Cut {name!r} from {header.length} to {length} rows, the length of its stream.")
             header.shorten(plan, length)
 
 
@@ -125,12 +123,9 @@ def _check_storage(plan: Plan, dataset: h5py.Dataset) -> None:
     if dataset.chunks:
         dataset.id.get_num_chunks()
         # The last chunk that was allocated may not be written to its end.
-        plan.end = max(
-            plan.end, plan.overlay.size + math.prod(dataset.chunks) * dataset.id.get_type().get_size()
-        )
-    elif (offset := dataset.id.get_offset()) is not None and dataset.id.get_storage_size():
-        if offset + dataset.id.get_storage_size() > plan.overlay.size:
-            raise Damage(f"the file ends before the data of {dataset.name!r} does")
+        plan.end = max(plan.end, plan.overlay.size + math.prod(dataset.chunks) * dataset.id.get_type().get_size())
+    elif (size := dataset.id.get_storage_size()) and (dataset.id.get_offset() or 0) + size > plan.overlay.size:
+        raise Damage(f"the file ends before the data of {dataset.name!r} does")
 
 
 def _read_suspects(dataset: h5py.Dataset, index: Index) -> None:

@@ -31,11 +31,11 @@ cdef class Block:
 
     cdef int own(self) except -1:
         """Copy whatever the caller could still change."""
-        for i, array in enumerate(self.arrays):
-            if array is None:
-                (<Encoded>self.encoded[i]).own()
-            else:
-                self.arrays[i] = np.array(array)
+        cdef Encoded encoded
+        for encoded in self.encoded:
+            if encoded is not None:
+                encoded.own()
+        self.arrays = [None if array is None else np.array(array) for array in self.arrays]
         self.generation += 1
         self.borrowed = False
         self.charge = self.nbytes

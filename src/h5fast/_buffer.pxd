@@ -27,7 +27,7 @@ cdef class Buffer(Queue):
     cdef Py_ssize_t waiting_rows(self) noexcept
     cdef Py_ssize_t next_position(self) noexcept
     cdef Py_ssize_t span(self, Py_ssize_t position) noexcept
-    cdef Py_ssize_t blocks_for(self, Py_ssize_t position, Py_ssize_t count, Py_ssize_t free) noexcept
+    cdef Py_ssize_t blocks_for(self, Py_ssize_t position, Py_ssize_t count, Py_ssize_t vacant) noexcept
     cdef Py_ssize_t free_rows(self) noexcept
     cdef void set_limit(self) noexcept
     cdef int queue(self, Block block, bint wake) except -1

@@ -116,9 +116,9 @@ cdef class Buffer(Queue):
             return min(self.block_rows - position % self.unit, period - position)
         return self.block_rows - position % self.unit
 
-    cdef Py_ssize_t blocks_for(self, Py_ssize_t position, Py_ssize_t count, Py_ssize_t free) noexcept:
-        cdef Py_ssize_t blocks = 0, at = position + free
-        while at < position + count and blocks <= self.depth:
+    cdef Py_ssize_t blocks_for(self, Py_ssize_t position, Py_ssize_t count, Py_ssize_t vacant) noexcept:
+        cdef Py_ssize_t blocks = 0, at = position + vacant
+        while at < position + count:
             at += self.span(at)
             blocks += 1
         return blocks

@@ -77,7 +77,7 @@ cdef class Encoded:
     cdef int own(self) except -1:
         """Copy each held chunk whose memory could change."""
         cdef cnp.ndarray view
-        for i, view in enumerate(self.owners):
+        for i, view in enumerate(self.owners or ()):
             if type((<object>view).base) is not bytes:
                 view = self.owners[i] = view.copy()
                 self.chunks[i].data = cnp.PyArray_BYTES(view)

@@ -48,6 +48,7 @@ ctypedef struct Functions:
     herr_t (*H5Ewalk2)(hid_t, int, H5E_walk2_t, void*) noexcept nogil
     herr_t (*H5Fget_filesize)(hid_t, hsize_t*) noexcept nogil
     herr_t (*H5Pget_chunk_opts)(hid_t, unsigned*) noexcept nogil
+    const void* (*H5Pget_driver_info)(hid_t) noexcept nogil
     herr_t (*H5Sclose)(hid_t) noexcept nogil
     int (*H5Sget_simple_extent_dims)(hid_t, hsize_t*, hsize_t*) noexcept nogil
     herr_t (*H5Sselect_hyperslab)(

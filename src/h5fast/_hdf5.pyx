@@ -41,6 +41,7 @@ bind(&h5.H5Eset_auto2, "H5Eset_auto2")
 bind(&h5.H5Ewalk2, "H5Ewalk2")
 bind(&h5.H5Fget_filesize, "H5Fget_filesize")
 bind(&h5.H5Pget_chunk_opts, "H5Pget_chunk_opts")
+bind(&h5.H5Pget_driver_info, "H5Pget_driver_info")
 bind(&h5.H5Sclose, "H5Sclose")
 bind(&h5.H5Sget_simple_extent_dims, "H5Sget_simple_extent_dims")
 bind(&h5.H5Sselect_hyperslab, "H5Sselect_hyperslab")
@@ -75,6 +76,22 @@ cdef int raise_error(str where) except -1:
     found = re.search(r"errno\s*=\s*(\d+)", " ".join(causes))
     detail = f"{causes[-1]} ({causes[0]})" if causes else "HDF5 gave no reason"
     raise OSError(int(found[1]) if found else errno.EIO, f"{where}: {detail}")
+
+
+def file_object(file):
+    """The Python file object that the file id `file` is open on, if any."""
+    cdef const void* found
+    access = file.get_access_plist()
+    if access.get_driver() != h5py.h5fd.fileobj_driver:
+        return None
+    lock()
+    try:
+        found = h5.H5Pget_driver_info(access.id)  # h5py's driver keeps just the object there
+        if not found:
+            raise_error("finding a file object")
+        return <object>found
+    finally:
+        unlock()
 
 
 def filters_edge_chunks(hid_t creation):

@@ -13,7 +13,7 @@ cdef extern from *:
     void* ARRAY_DESCR(object array)
 
 cdef enum Kind:
-    OTHER, INTEGER, FLOAT, TEXT, RECORD
+    OTHER, INTEGER, FLOAT, COMPLEX, TEXT, RECORD
 
 
 @cython.final
@@ -22,12 +22,12 @@ cdef class Packer:
     cdef Py_ssize_t item_bytes, nbytes, count, offset
     cdef int ndim
     cdef cnp.npy_intp dims[64]
-    cdef bint exact, swapped, plain, lone_double, finite
+    cdef bint exact, swapped, plain, lone_double, finite, takes_bytes
     cdef int64_t low, high
     cdef double largest
     cdef int pad
     cdef object dtype
-    cdef object known
+    cdef object known, known_tuple, scalar_type
     cdef tuple names
     cdef tuple members
 
@@ -40,6 +40,8 @@ cdef class Packer:
     cdef bint load(self, int type_num, const char* source, char* out) noexcept
     cdef bint store_integer(self, int64_t value, char* out) noexcept
     cdef bint store_float(self, double value, char* out) noexcept
+    cdef bint store_complex(self, double real, double imaginary, char* out) noexcept
+    cdef bint store_real(self, double value, Py_ssize_t size, char* out) noexcept
     cdef bint is_ready(self, cnp.ndarray array, int first_axis) noexcept
     cdef bint fits(self, cnp.ndarray array, int first_axis) noexcept
     cdef bint same_type(self, cnp.ndarray array) noexcept

@@ -7,6 +7,7 @@ go of the GIL, so it can write straight into a buffer that threads share.
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
+from cpython.complex cimport PyComplex_ImagAsDouble, PyComplex_RealAsDouble
 from cpython.dict cimport PyDict_Next
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport Py_TYPE, PyObject
@@ -36,6 +37,16 @@ cdef extern from "numpy/arrayscalars.h":
     ctypedef struct PyVoidScalarObject:
         char* obval
         void* descr
+
+cdef extern from *:
+    """
+    #if PY_VERSION_HEX < 0x030B0000
+    #define pack_half(value, out) _PyFloat_Pack2(value, (unsigned char*)(out), PY_LITTLE_ENDIAN)
+    #else
+    #define pack_half(value, out) PyFloat_Pack2(value, out, PY_LITTLE_ENDIAN)
+    #endif
+    """
+    int pack_half(double value, char* out)
 
 cdef enum:
     MOST_CONVERTED = 4096  # past this many elements, numpy's vector loops convert faster
@@ -90,14 +101,19 @@ cdef class Packer:
         self.nbytes = self.count * self.item_bytes
         self.swapped = not rule.dtype.isnative
         self.plain = not rule.narrowed and not rule.dtype.hasobject
+        if self.plain and not self.swapped and rule.dtype.kind in "fc" and rule.dtype.alignment <= 8:
+            self.scalar_type = rule.dtype.type
         self.kind = OTHER
         if rule.kind in ("int", "bool"):
             self.kind = INTEGER
             self.low, self.high = rule.low, min(rule.high, INT64_MAX)
-        elif rule.kind == "float" and self.item_bytes in (4, 8):
+        elif rule.kind == "float" and (4 if exact else 2) <= self.item_bytes <= 8:
             self.kind = FLOAT
             self.largest, self.finite = rule.high, rule.finite
             self.lone_double = self.plain and not self.swapped and not self.ndim and self.item_bytes == 8
+        elif rule.kind == "complex" and self.item_bytes in (8, 16) and not exact:
+            self.kind = COMPLEX
+            self.largest = rule.high
         elif rule.kind == "text" and not (exact and rule.narrowed):
             self.kind = TEXT
             self.pad = rule.pad
@@ -109,7 +125,10 @@ cdef class Packer:
                 (<Packer>packer).offset = rule.dtype.fields[name][1]
 
     cdef int learn(self, object value) except -1:
-        """Remember `value`'s dtype if it equals ours, so that `same_type` knows it by identity."""
+        """Remember a dtype or a named tuple that matches, to know it by identity from now on."""
+        if self.kind == RECORD and not self.exact and isinstance(value, tuple):
+            if getattr(type(value), "_fields", None) == self.names:
+                self.known_tuple = type(value)
         if self.plain and (type(value) is cnp.ndarray or type(value) is VOID):
             if value.dtype is not self.known and value.dtype == self.dtype:
                 self.known = value.dtype
@@ -119,7 +138,7 @@ cdef class Packer:
         if ARRAY_DESCR(array) == <void*>self.known:
             return True
         return (
-            self.plain and not self.swapped and cnp.PyArray_ISNUMBER(array) and cnp.PyArray_ISNOTSWAPPED(array)
+            self.plain and cnp.PyArray_ISNUMBER(array) and (not cnp.PyArray_ISNOTSWAPPED(array)) == self.swapped
             and cnp.PyArray_TYPE(array) == (<cnp.dtype>self.dtype).type_num
         )
 
@@ -140,6 +159,11 @@ cdef class Packer:
     cdef bint pack_any(self, object value, char* out) noexcept:
         if type(value) is cnp.ndarray:
             return self.pack_array(<cnp.ndarray>value, out)
+        if self.takes_bytes and type(value) is bytes:
+            if PyBytes_GET_SIZE(value) != self.nbytes:
+                return False
+            memcpy(out, PyBytes_AS_STRING(value), self.nbytes)
+            return True
         if self.ndim:
             return self.pack_nested(value, 0, out)
         return self.pack_element(value, out)
@@ -203,6 +227,11 @@ cdef class Packer:
             return not overflow and self.store_integer(integer, out)
         if type(value) is float:
             return self.store_float(PyFloat_AS_DOUBLE(value), out)
+        if <void*>Py_TYPE(value) == <void*>self.scalar_type:
+            memcpy(out, &(<PyLongLongScalarObject*><void*>value).obval, self.item_bytes)
+            return True
+        if type(value) is complex and self.kind == COMPLEX:
+            return self.store_complex(PyComplex_RealAsDouble(value), PyComplex_ImagAsDouble(value), out)
         for i in range(SCALAR_TYPES):
             if <void*>Py_TYPE(value) == scalar_types[i]:  # each keeps its value at the same offset
                 return self.load(scalar_numbers[i], <char*>&(<PyLongLongScalarObject*><void*>value).obval, out)
@@ -230,18 +259,19 @@ cdef class Packer:
         cdef PyObject* key
         cdef PyObject* item
         cdef PyObject* member
+        cdef bint by_position = type(value) is tuple or <void*>Py_TYPE(value) == <void*>self.known_tuple
         if type(value) is VOID:
             if (<PyVoidScalarObject*><void*>value).descr != <void*>self.known:
                 return False
             memcpy(out, (<PyVoidScalarObject*><void*>value).obval, self.item_bytes)
             return True
-        if type(value) is tuple:
+        if by_position:
             if len(<tuple>value) != len(self.members):
                 return False
         elif type(value) is not dict or self.exact or len(<dict>value) != len(self.members):
             return False
         for i in range(len(self.members)):
-            if type(value) is tuple:
+            if by_position:
                 item = PyTuple_GET_ITEM(value, i)
             else:
                 PyDict_Next(value, &position, &key, &item)
@@ -298,18 +328,29 @@ cdef class Packer:
         return True
 
     cdef inline bint store_float(self, double value, char* out) noexcept:
-        cdef float single
+        if self.kind == COMPLEX:
+            return self.store_complex(value, 0, out)
         if self.kind != FLOAT:
             if self.kind != INTEGER or not fabs(value) < 9e18 or <double><int64_t>value != value:
                 return False
             return self.store_integer(<int64_t>value, out)
+        return self.store_real(value, self.item_bytes, out)
+
+    cdef inline bint store_complex(self, double real, double imaginary, char* out) noexcept:
+        cdef Py_ssize_t size = self.item_bytes // 2
+        return self.store_real(real, size, out) and self.store_real(imaginary, size, out + size)
+
+    cdef inline bint store_real(self, double value, Py_ssize_t size, char* out) noexcept:
+        cdef float single
         if not fabs(value) <= self.largest and (self.finite or isfinite(value)):
             return False
-        if self.item_bytes == 8:
+        if size == 8:
             memcpy(out, &value, 8)
-        else:
+        elif size == 4:
             single = <float>value
             memcpy(out, &single, 4)
+        else:
+            pack_half(value, out)  # within range, so it cannot fail
         if self.swapped:
-            reverse(out, self.item_bytes)
+            reverse(out, size)
         return True

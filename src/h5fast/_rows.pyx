@@ -32,6 +32,7 @@ cdef class Codec:
         self.has_objects = layout.rule.dtype.hasobject
         self.takes_bytes = not self.has_objects and not has_strings(layout.rule)
         self.packer = Packer(layout.rule)
+        self.packer.takes_bytes = self.takes_bytes and not layout.rule.narrowed
 
     cdef cnp.ndarray blank(self, Py_ssize_t count):
         """Room for `count` rows; zeros, so that the padding in a record holds no stray memory."""

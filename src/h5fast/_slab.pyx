@@ -44,6 +44,9 @@ cdef class Slab:
         if self.filtered:  # data that will not compress comes out a little larger
             self.chunk_overhead += self.tiling.chunk_bytes // 64 + 64
 
+    def __dealloc__(self):
+        self.settle()  # or the file's other writers would hold space for it for ever
+
     cdef int check(self, int64_t status) except -1 nogil:
         if status < 0:
             with gil:
