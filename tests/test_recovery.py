@@ -171,7 +171,7 @@ def test_other_damage_is_refused_and_left_alone(path):
     _, dead = two_flushes(path, h5fast.Column((), "i8", chunk_rows=1), np.arange(8400), 8300)
     closed = path.read_bytes()
     for image, message in [
-        (b"", "not an HDF5 file"),
+        (b"\x89HDF", "not an HDF5 file"),
         (b"time,value\n" * 1000, "not an HDF5 file"),
         (flip(dead, 30), "superblock"),
         (flip(dead, last_block(dead) + 100), "no tear explains"),
