@@ -1,6 +1,7 @@
 """The ways to append rows without h5fast. Each makes one call, or one assignment, for each row."""
 
 import struct
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -145,6 +146,13 @@ def plain_write(path: Path, work: Work, rows: list[Any]) -> None:
             pack = struct.Struct("d").pack
             for row in rows:
                 file.write(pack(row))
+
+
+def nothing(path: Path, work: Work, rows: list[Any]) -> None:
+    """The floor: Python's own loop and call."""
+    void = deque(maxlen=0)
+    for row in rows:
+        void.append(row)
 
 
 def swmr_columns(path: Path, work: Work, rows: list[Any]) -> None:

@@ -50,11 +50,12 @@ def small_rows(images: np.ndarray) -> Iterator[Race]:
     dice, million = np.random.default_rng(0), 10**6
     floats, fives = dice.random(1000), dice.integers(0, 2**31, (1000, 5), "i4")
     workers = Contender(WORKERS, partial(ours.appender, threads=2), 10 * million)
+    floor = Contender("a call that does nothing", peers.nothing, 10 * million, read=lambda *_: None)
     near = Target(WORKERS, APPENDER, 1 / 1.15)
     yield Race(
         "Python floats into f8",
         Work(floats, floats.tolist(), 8192),
-        [*field(10 * million, 3000, 3 * million), workers],
+        [*field(10 * million, 3000, 3 * million), workers, floor],
         [*beats(APPENDER, batched=3, idiom=1500, tables=100), near],
     )
     arrays = Work(fives, list(fives), 4096)
@@ -96,6 +97,13 @@ def small_rows(images: np.ndarray) -> Iterator[Race]:
             [Contender(name, write, 5 * million), *both(BATCHED, peer, million)],
             beats(name, batched=2),
         )
+    words = np.array([f"sample {i}".encode() for i in range(1000)], h5py.string_dtype())
+    yield Race(
+        "variable-length strings",
+        Work(words, [word.decode() for word in words], 4096),
+        [Contender(APPENDER, ours.appender, 100_000), Contender(BATCHED, peers.batched, 100_000)],
+        [],
+    )
     yield Race(
         "5 x i4 arrays, unbuffered",
         arrays,
@@ -119,14 +127,18 @@ def frame_rows(frames: np.ndarray) -> Iterator[Race]:
             Contender("h5py idiom, tuned", partial(peers.idiom, tuned=True), 512),
             Contender(WORKERS, partial(ours.appender, threads=2), 512),
             Contender("Recorder, threads=0", alone, 512),
-            Contender("the same, rolling over", partial(alone, bytes_per_file=2**28), 512),
         ],
         [
             *beats(APPENDER, idiom=2, direct=1, write=1),
             Target("Recorder, threads=0", APPENDER, 0.85),
             *beats("Recorder, threads=0", write=1),
-            Target("the same, rolling over", "Recorder, threads=0", 1 / 1.1),
         ],
+    )
+    yield Race(
+        "2 MiB frames, 256 MiB parts",
+        plain,
+        [Contender("rolling over", partial(alone, bytes_per_file=2**28), 1024), Contender("one file", alone, 1024)],
+        [Target("rolling over", "one file", 1 / 1.1)],
     )
     for title, options, count, slow, two, one, size in [
         ("gzip 4 with shuffle", GZIP, 128, 32, 8, 4, 1.05),

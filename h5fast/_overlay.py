@@ -22,6 +22,8 @@ class Overlay(Pages):
         if mode == "w":
             creation = h5p.create(h5p.FILE_CREATE)
             creation.set_obj_track_times(False)
+            if libver == h5f.LIBVER_V110:
+                creation.set_file_space_strategy(h5f.FSPACE_STRATEGY_AGGR, False, 1)  # see `may_align`
             return h5py.File(h5f.create(os.fsencode(name), h5f.ACC_TRUNC, fcpl=creation, fapl=access))
         return h5py.File(h5f.open(os.fsencode(name), h5f.ACC_RDONLY if mode == "r" else h5f.ACC_RDWR, access))
 
@@ -42,6 +44,14 @@ def access_list(libver: int = h5f.LIBVER_V110) -> h5p.PropFAID:
     metadata_slots, slots, _, policy = access.get_cache()
     access.set_cache(metadata_slots, slots, 0, policy)
     return access
+
+
+def may_align(file: h5py.File) -> bool:
+    """Whether `file` keeps no list of free space.
+
+    Each aligned chunk would add its gap to that list, and HDF5 would search all of it for the next.
+    """
+    return file.id.get_create_plist().get_file_space_strategy()[0] == h5f.FSPACE_STRATEGY_AGGR
 
 
 def memory_file() -> h5py.File:

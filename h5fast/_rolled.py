@@ -27,7 +27,6 @@ class Rolled:
         self.run = run
         self._streams, self._template, self._finish, self._fsync = streams, template, finish, fsync
         self._begun = len(run.lengths)
-        self._tried = -1
         self._warned = False
 
     def reopen(self) -> OwnFile | None:
@@ -35,7 +34,7 @@ class Rolled:
         if not self.run.lengths:
             return None
         self.run.lengths.pop()
-        self.show()
+        self.show(closing=False)
         lock = Lock(self.run.part_path(len(self.run.lengths)))
         try:
             found = survey(lock.fd, lock.path)
@@ -57,31 +56,25 @@ class Rolled:
             self._warned = True
             warn_of_many_parts(self.run.path, index + 1)
         path = self.run.part_path(index)
-        if index != self._tried and os.path.lexists(path):
-            raise exists(path, "the file is in the way of the run's next part")
-        self._tried = index
-        lock = put_file(path, self._template, replace=True, fsync=self._fsync)
+        lock = put_file(path, self._template, replace=index < self._begun, fsync=self._fsync)
+        self._begun = index + 1
         try:
-            self._begun = index + 1
             return OwnFile(lock, self._streams, fsync=self._fsync)
         except BaseException:
             lock.release()
             raise
 
     def end(self, part: OwnFile) -> None:
-        if any(part.rows.values()) and part.lock.path == self.run.part_path(len(self.run.lengths)):
+        if any(part.rows.values()):
             self.run.lengths.append(part.rows)
         part.lock.release()
 
-    def show(self) -> None:
-        marker = self.run.marker
-        if (marker.mapped, marker.begun, marker.open) != (len(self.run.lengths), self._begun, True):
-            self.run.publish(begun=self._begun, is_open=True)
-
-    def finalize(self) -> None:
-        self._begun = len(self.run.lengths)
-        self.run.publish(begun=self._begun, is_open=False)
-        if self._tried >= self._begun:
+    def show(self, closing: bool) -> None:
+        mapped, marker = len(self.run.lengths), self.run.marker
+        begun = mapped if closing else self._begun
+        if (marker.mapped, marker.begun, marker.open) != (mapped, begun, not closing):
+            self.run.publish(begun=begun, is_open=not closing)
+        if begun < self._begun:  # the last part got no row
             self.run.sweep()
 
     def release(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from h5fast._pages import PAGE
+from h5fast._signals import signals_deferred
 from h5fast._sink import Sink
 from h5fast._swmr import OwnFile
 
@@ -23,10 +24,7 @@ def parts_in(folder: str, stem: str, suffix: str) -> dict[int, str]:
 
 
 class Shelf(Protocol):
-    """Where the parts of a series go, and the file that lists them.
-
-    Ctrl-C or a full disk can stop any of these midway, so each may be called again.
-    """
+    """Where the parts of a series go, and the file that lists them. A call that fails is made again."""
 
     def begin(self) -> OwnFile:
         """Open the next part."""
@@ -34,11 +32,8 @@ class Shelf(Protocol):
     def end(self, part: OwnFile) -> None:
         """Take back a part that is closed, but still locked. It may have no rows."""
 
-    def show(self) -> None:
+    def show(self, closing: bool) -> None:
         """Bring the list up to date."""
-
-    def finalize(self) -> None:
-        """Bring the list up to date, for the last time."""
 
     def release(self) -> None:
         """Let go of the list."""
@@ -57,7 +52,7 @@ class Series:
     ) -> None:
         self._shelf, self._sinks, self._part = shelf, sinks, part
         self._rows_per_file, self._bytes_per_file = rows_per_file, bytes_per_file
-        self._ending = False
+        self._settled, self._ending = True, False
         sinks[0].period = rows_per_file or 0
         for sink in sinks:
             sink.admit = self._admit
@@ -65,20 +60,32 @@ class Series:
 
     def _bind(self) -> None:
         for sink, slabs in zip(self._sinks, self._part.slabs if self._part else (), strict=False):
-            if not sink.slabs:
-                sink.bind(slabs)
+            sink.bind(slabs)
 
     def _admit(self, sink: Sink, rows: int, row_bytes: float) -> int:
         while True:
-            if self._ending:
-                self._end()
-            if self._part is None:
-                self._part = self._shelf.begin()
-            self._bind()
-            if room := self._room(self._part, sink, rows, row_bytes):
-                self._shelf.show()
+            ready = self._part if self._settled else None
+            if ready and (room := self._room(ready, sink, rows, row_bytes)):
                 return room
-            self._ending = True
+            self._move(end=ready is not None, begin=True)
+
+    def _move(self, *, end: bool, begin: bool, closing: bool = False) -> None:
+        """A full disk can stop this at any step. The next call goes on from there."""
+        with signals_deferred():
+            self._settled, self._ending = False, self._ending or end
+            if self._ending and self._part:
+                self._part.finalize()
+                for sink in self._sinks:
+                    sink.bind(())
+                self._part.close()
+                self._shelf.end(self._part)
+                self._part = None
+            self._ending = False
+            if begin and not self._part:
+                self._part = self._shelf.begin()
+                self._bind()
+            self._shelf.show(closing)
+            self._settled = True
 
     def _room(self, part: OwnFile, sink: Sink, rows: int, row_bytes: float) -> int:
         room = sys.maxsize
@@ -96,29 +103,16 @@ class Series:
             room = min(room, max((sink.length + fits) // band * band - sink.length, least), max(rows, sure))
         return room
 
-    def _end(self) -> None:
-        if self._part is not None:
-            self._part.finalize()
-            self._ending = True
-            for sink in self._sinks:
-                sink.bind(())
-            self._part.close()
-            self._shelf.end(self._part)
-            self._part = None
-        self._ending = False
-
     def sync(self) -> None:
         # With other streams the part stays open for their rows, until the first has one more.
         full = len(self._sinks) == 1 and self._sinks[0].length >= (self._rows_per_file or sys.maxsize)
-        if self._ending or full:
-            self._end()
-        elif self._part is not None:
+        if full or not self._settled:
+            self._move(end=full, begin=False)
+        if self._part:
             self._part.sync()
-        self._shelf.show()
 
     def finalize(self) -> None:
-        self._end()
-        self._shelf.finalize()
+        self._move(end=True, begin=False, closing=True)
 
     def release(self) -> None:
         try:

@@ -7,6 +7,7 @@ import h5py
 
 from h5fast._locks import Lock
 from h5fast._marker import Marker
+from h5fast._overlay import Overlay, may_align
 from h5fast._recovery.journal import edit
 from h5fast._recovery.survey import Survey
 from h5fast._sink import Sink
@@ -19,7 +20,9 @@ class Single:
 
     def __init__(self, lock: Lock, streams: Streams, sinks: Sequence[Sink], finish: Hook | None, fsync: bool) -> None:
         self._streams, self._finish, self._fsync = streams, finish, fsync
-        self._file = OwnFile(lock, streams, fsync=fsync)
+        with Overlay(lock.fd).open(lock.path, "r") as file:
+            align = may_align(file)  # plain h5py may have made it
+        self._file = OwnFile(lock, streams, fsync=fsync, align=align)
         for sink, slabs in zip(sinks, self._file.slabs, strict=True):
             sink.bind(slabs)
 

@@ -15,13 +15,17 @@ from h5fast._tail import TailSlab
 class OwnFile:
     """Takes over `lock`. With `swmr`, the file is whole at every instant, and readers can follow it."""
 
-    def __init__(self, lock: Lock, streams: Streams, *, swmr: bool = True, fsync: bool = False) -> None:
+    def __init__(
+        self, lock: Lock, streams: Streams, *, swmr: bool = True, fsync: bool = False, align: bool = True
+    ) -> None:
         self.lock, self._swmr, self._fsync = lock, swmr, fsync
         self.rows: dict[str, int] = {}  # set by `finalize`
         self.slabs: list[list[Slab]] = []
         self._datasets: dict[str, h5d.DatasetID] = {}
         self._space = Space(lock.fd, lock.path)
         access = access_list(h5f.LIBVER_V110 if swmr else h5f.LIBVER_EARLIEST)
+        if not align:
+            access.set_alignment(1, 1)
         self._file = h5f.open(os.fsencode(lock.path), h5f.ACC_RDWR | (h5f.ACC_SWMR_WRITE if swmr else 0), access)
         try:
             self._datasets = {path: h5d.open(self._file, path.encode()) for path in streams.columns}

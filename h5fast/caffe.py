@@ -107,7 +107,6 @@ class _List:
         self._stem = os.path.basename(self._spelled)
         self._path = resolve(spelled)
         self._template = streams.image(self._path, None, None, h5f.LIBVER_EARLIEST)
-        self._draft: Draft | None = None
         os.makedirs(self._folder, exist_ok=True)
         old = claim(self._path, mode)
         if old:
@@ -140,32 +139,22 @@ class _List:
         return os.fsencode("".join(f"{line}\n" for line in self._lines))
 
     def begin(self) -> OwnFile:
-        if self._draft:
-            self._draft.drop()
         self._draft = Draft(os.path.join(self._folder, part_name(self._stem, ".h5", self._next)), self._template)
-        return OwnFile(self._draft, self._streams, swmr=False)
+        with self._draft.or_drop():
+            return OwnFile(self._draft, self._streams, swmr=False)
 
     def end(self, part: OwnFile) -> None:
-        draft = self._draft
-        if draft and any(part.rows.values()):
-            if os.path.exists(draft.path) and draft.path != draft.target:
-                draft.publish(replace=False)
-            line = os.path.join(os.path.dirname(self._spelled), os.path.basename(draft.target))
-            if line not in self._lines[-1:]:
-                self._lines.append(line)
-            self._next = max(parts_in(self._folder, self._stem, ".h5")) + 1
-        if draft:
-            draft.drop()
-        self._draft = None
+        if any(part.rows.values()):
+            self._draft.publish(replace=False)
+            self._lines.append(part_name(self._spelled, ".h5", self._next))
+            self._next += 1
+        self._draft.drop()
 
-    def show(self) -> None:
+    def show(self, closing: bool) -> None:
         if self._shown != len(self._lines):
             self._lock, old = put_file(self._path, self._text(), replace=True), self._lock
             old.release()
             self._shown = len(self._lines)
-
-    def finalize(self) -> None:
-        self.show()
 
     def release(self) -> None:
         self._streams.close()

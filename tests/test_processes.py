@@ -166,6 +166,24 @@ def test_interrupts_at_any_instant(run, path):
     same(read(path), np.arange(accepted))
 
 
+@pytest.mark.parametrize("writer", ["h5fast.Recorder", "h5fast.caffe.ShardWriter"])
+def test_a_signal_waits_for_a_rollover(path, writer):
+    code = f"""
+        from h5fast._swmr import OwnFile
+        options = dict(threads=0, flush_interval=None) if "Recorder" in "{writer}" else dict()
+        with {writer}(sys.argv[1], dict(x=h5fast.Column()), rows_per_file=2, **options) as owner:
+            x, close = owner["x"] if options else owner, OwnFile.close
+            OwnFile.close = lambda self: (signal.raise_signal(signal.SIGINT), close(self), print("closed"))
+            try:
+                x.extend(range(5))
+            except KeyboardInterrupt:
+                print("interrupted")
+            OwnFile.close = close
+    """
+    assert python(code, path).stdout.split() == ["closed", "interrupted"]
+    assert [read(part).tolist() for part in sorted(path.parent.glob("run_*"))] == [[0, 1], [2, 3], [4]]
+
+
 def test_ctrl_c_ends_a_wait_for_room(path):
     code = """
         from h5py._objects import phil

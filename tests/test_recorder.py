@@ -310,6 +310,17 @@ def test_frequent_flushes_do_not_bloat(path, tmp_path):
     same(read(path), rows)
 
 
+@pytest.mark.parametrize("maker", ["h5fast", "h5py"])
+def test_the_gaps_between_chunks_are_not_tracked(path, maker):
+    """HDF5 searches its list of gaps for each new chunk, so a long one makes recording ever slower."""
+    if maker == "h5py":
+        h5py.File(path, "w", libver="v110").close()
+    with Recorder(path, {"x": Column(300, "u1", chunk_rows=1)}, "a") as run:
+        run["x"].extend(np.ones((1000, 300), "u1"))
+        run.flush()
+        assert run["x"]._buffer.sink.slabs[0].file.get_freespace() < 20_000
+
+
 @pytest.mark.parametrize("fsync", [False, True])
 def test_fsync_leaves_no_dirty_page(path, fsync):
     code = """

@@ -69,6 +69,7 @@ def _survey(plan: Plan, path: str) -> Survey:
         plan.overlay.size = plan.end
         plan.repairs.append("Marked the file as closed." if plan.may_be_torn else _NOT_SWMR)
     with plan.overlay.open(path, "r") as file:
+        file.visit(lambda name: None)  # HDF5's own walk, which looks at more than opening does
         for index in indexes:
             _read_suspects(file[index.name], index)
         rows = {name: len(file[name]) for name in names if getattr(file.get(name), "shape", None)}

@@ -23,6 +23,7 @@ ctypedef struct H5E_error2_t:
     const char* file_name
     const char* desc
 
+ctypedef herr_t (*H5E_auto2_t)(hid_t, void*) noexcept nogil
 ctypedef herr_t (*H5E_walk2_t)(unsigned, const H5E_error2_t*, void*) noexcept nogil
 
 ctypedef size_t (*H5Z_func_t)(unsigned, size_t, const unsigned*, size_t, size_t*, void**) noexcept nogil
@@ -44,7 +45,7 @@ ctypedef struct Functions:
     herr_t (*H5Dset_extent)(hid_t, const hsize_t*) noexcept nogil
     herr_t (*H5Dwrite)(hid_t, hid_t, hid_t, hid_t, hid_t, const void*) noexcept nogil
     herr_t (*H5Dwrite_chunk)(hid_t, hid_t, uint32_t, const hsize_t*, size_t, const void*) noexcept nogil
-    herr_t (*H5Eset_auto2)(hid_t, void*, void*) noexcept nogil
+    herr_t (*H5Eset_auto2)(hid_t, H5E_auto2_t, void*) noexcept nogil
     herr_t (*H5Ewalk2)(hid_t, int, H5E_walk2_t, void*) noexcept nogil
     herr_t (*H5Fget_filesize)(hid_t, hsize_t*) noexcept nogil
     herr_t (*H5Pget_chunk_opts)(hid_t, unsigned*) noexcept nogil

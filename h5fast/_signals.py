@@ -1,0 +1,31 @@
+"""Holds signals back from work that must not stop halfway."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+_SIGNALS = signal.valid_signals()
+
+
+@contextlib.contextmanager
+def signals_deferred() -> Iterator[None]:
+    """Python's signal handlers, that of Ctrl-C among them, run after the body.
+
+    A signal mask would not do: any thread may take a signal, and its handler then runs on the main one.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handlers = {number: handler for number in _SIGNALS if callable(handler := signal.getsignal(number))}
+    arrived: dict[Any, Any] = {}
+    try:
+        with contextlib.ExitStack() as restore:
+            for number, handler in handlers.items():
+                restore.callback(signal.signal, number, handler)
+                signal.signal(number, arrived.__setitem__)
+            yield
+    finally:
+        for number, frame in arrived.items():
+            handlers[number](number, frame)
