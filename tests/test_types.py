@@ -140,6 +140,17 @@ def test_integers_reach_their_limits_and_no_further(file, write, dtype):
         refused(dataset, 1, bad)
 
 
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "?", "f4"])
+@pytest.mark.parametrize("size", [3, 5000])
+def test_one_value_that_does_not_fit_spoils_a_long_row(file, write, dtype, size):
+    low, high = {"?": (0, 1), "f4": (-3e38, 3e38)}.get(dtype) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    good = np.resize(np.array([low, high, 1]), size)
+    dataset = h5fast.create_dataset(file, "x", size, dtype)
+    same(write(dataset, [good]), [good.astype(dtype)])
+    for value in (2 * low, 2 * high) if dtype == "f4" else (low - 1, high + 1, -(2**63), 2**40):
+        refused(dataset, good, np.append(good[1:], value))
+
+
 def test_a_large_integer_beside_a_float_is_exact(file, write):
     rows = [[2**53 + 1, 1.0], [2**63 - 1, np.uint64(1)]]
     assert write(h5fast.create_dataset(file, "x", 2, "i8"), rows).tolist() == [[2**53 + 1, 1], [2**63 - 1, 1]]

@@ -33,6 +33,7 @@ cdef class Packer:
 
     cdef bint pack_any(self, object value, char* out) noexcept
     cdef bint pack_array(self, cnp.ndarray array, char* out) noexcept
+    cdef bint narrow(self, cnp.ndarray array, char* out) noexcept
     cdef bint pack_nested(self, object value, int axis, char* out) noexcept
     cdef bint pack_element(self, object value, char* out) noexcept
     cdef bint pack_text(self, object value, char* out) noexcept

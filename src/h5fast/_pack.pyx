@@ -48,8 +48,41 @@ cdef extern from *:
     """
     int pack_half(double value, char* out)
 
+cdef extern from *:
+    """
+    /* numpy's default types into narrower ones, in loops that vectorise. The floats fail on any
+       value that does not come out finite, and leave it to the slower way. */
+    static int narrow_doubles(const char* restrict in, char* restrict out, Py_ssize_t n) {
+        uint32_t special = 0;
+        for (Py_ssize_t i = 0; i < n; i++) {
+            double value; uint32_t bits;
+            memcpy(&value, in + 8 * i, 8);
+            float single = (float)value;
+            memcpy(&bits, &single, 4);
+            memcpy(out + 4 * i, &bits, 4);
+            special |= (bits & 0x7f800000) == 0x7f800000;
+        }
+        return !special;
+    }
+    #define NARROW(type) \\
+        for (Py_ssize_t i = 0; i < n; i++) { \\
+            uint64_t value; \\
+            memcpy(&value, in + 8 * i, 8); \\
+            type small = (type)value; \\
+            memcpy(out + sizeof small * i, &small, sizeof small); \\
+            outside |= value - (uint64_t)low; \\
+        }
+    static int narrow_longs(const char* restrict in, char* restrict out, Py_ssize_t n, int size, int64_t low) {
+        uint64_t outside = 0;
+        if (size == 1) NARROW(uint8_t) else if (size == 2) NARROW(uint16_t) else NARROW(uint32_t)
+        return !(outside >> 8 * size);
+    }
+    """
+    bint narrow_doubles(const char* source, char* out, Py_ssize_t count)
+    bint narrow_longs(const char* source, char* out, Py_ssize_t count, int size, int64_t low)
+
 cdef enum:
-    MOST_CONVERTED = 4096  # past this many elements, numpy's vector loops convert faster
+    MOST_CONVERTED = 1024  # past this many elements, numpy's vector loops convert faster
     SCALAR_TYPES = 11
 
 cdef int NULL_PADDED = h5t.STR_NULLPAD
@@ -179,6 +212,8 @@ cdef class Packer:
             if same:
                 memcpy(out, source, self.nbytes)
                 return True
+            if self.narrow(array, out):
+                return True
             stride = cnp.PyArray_ITEMSIZE(array)
         elif cnp.PyArray_NDIM(array) == 1:
             stride = cnp.PyArray_STRIDE(array, 0)
@@ -194,6 +229,16 @@ cdef class Packer:
             elif not self.load(cnp.PyArray_TYPE(array), source + i * stride, out + i * self.item_bytes):
                 return False
         return True
+
+    cdef bint narrow(self, cnp.ndarray array, char* out) noexcept:
+        cdef int type_num = cnp.PyArray_TYPE(array)
+        if self.exact or not self.plain or self.swapped or not cnp.PyArray_ISNOTSWAPPED(array):
+            return False
+        if type_num == cnp.NPY_FLOAT64 and self.kind == FLOAT and self.item_bytes == 4:
+            return narrow_doubles(cnp.PyArray_BYTES(array), out, self.count)
+        if type_num == cnp.NPY_INT64 and self.kind == INTEGER and self.item_bytes < 8 and self.high > 1:  # not bool
+            return narrow_longs(cnp.PyArray_BYTES(array), out, self.count, self.item_bytes, self.low)
+        return False
 
     cdef bint pack_nested(self, object value, int axis, char* out) noexcept:
         cdef Py_ssize_t i, step = self.item_bytes
