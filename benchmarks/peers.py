@@ -45,7 +45,7 @@ def put(dataset: h5py.Dataset, batch: np.ndarray) -> None:
 
 
 def batch_for(work: Work, pool: np.ndarray) -> np.ndarray:
-    chunks = max(1, BATCH_BYTES // (work.chunk_rows * work.pool[0].nbytes))
+    chunks = max(1, BATCH_BYTES // (work.chunk_rows * work.pool[:1].nbytes))
     return np.empty((chunks * work.chunk_rows, *pool.shape[1:]), pool.dtype)
 
 
@@ -138,7 +138,7 @@ def earray(path: Path, work: Work, rows: list[Any]) -> None:
 
 def plain_write(path: Path, work: Work, rows: list[Any]) -> None:
     """No HDF5 at all."""
-    with open(path, "wb", buffering=0 if work.pool[0].nbytes >= BATCH_BYTES else BATCH_BYTES // 4) as file:
+    with open(path, "wb", buffering=0 if work.pool[:1].nbytes >= BATCH_BYTES else BATCH_BYTES // 4) as file:
         if work.shape:
             for row in rows:
                 file.write(row)
