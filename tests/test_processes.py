@@ -246,6 +246,26 @@ def test_threads_share_an_appender_while_h5py_is_in_use(run, path):
         same(rows[rows >> 32 == thread] & 0xFFFFFFFF, np.arange(300 * 50 + 297 * 33 + 60_000))
 
 
+def test_a_collection_that_stalls_a_thread_as_it_takes_a_block(path):
+    code = """
+        import gc
+        x = h5fast.create_dataset(h5py.File(sys.argv[1], "w"), "x", (), "i8", chunk_rows=64, compression="gzip")
+        appender = h5fast.Appender(x, threads=2, buffer_bytes=0)
+        gc.freeze()
+        gc.callbacks.append(lambda *_: time.sleep(1e-4))  # as an h5py finalizer waits for the lock
+        gc.set_threshold(1)
+        kept = []
+        for start in range(0, 64_000, 64):
+            kept += [[] for _ in range(3)]  # empties the free list, whose lists start no collection
+            appender.extend(np.arange(start, start + 64))
+            if start % 640 == 0:
+                appender.flush()
+        appender.close()
+    """
+    python(code, path)
+    same(read(path), np.arange(64_000))
+
+
 def test_garbage_collection_on_any_thread(run, tmp_path):
     code = """
         import gc, warnings

@@ -179,7 +179,7 @@ def test_whole_lives_leak_nothing(path):
         ):
             h5fast.recover(path)
 
-    assert_flat(life, max(20, CALLS // 5000))
+    assert_flat(life, 200)
 
 
 @pytest.mark.skipif(not os.environ.get("H5FAST_HUGE"), reason="set H5FAST_HUGE to write 5 GB")

@@ -1,5 +1,6 @@
 """Whole bands of rows into chunks as the file stores them. Never touches HDF5."""
 
+cimport cython
 cimport numpy as cnp
 from libc.stdlib cimport calloc, free
 
@@ -45,6 +46,7 @@ cdef void shuffle(const char* data, char* out, size_t count, size_t width) noexc
                 out[byte * count + i] = data[i * width + byte]
 
 
+@cython.no_gc_clear  # `owners` must still be there to say what not to free
 cdef class Encoded:
     """Stored chunks, band after band, for the rows of a block from `first_row` on.
 

@@ -39,12 +39,13 @@ cdef class Queue:
         self.crew.notify()
 
     cdef int encode(self, Block block) except -1:
-        cdef list arrays = list(block.arrays), encoded = list(block.encoded)
+        cdef list arrays = block.arrays, encoded = block.encoded
         cdef int generation = block.generation
         cdef Py_ssize_t i, band, first, rows = block.rows, position = block.position
         cdef Encoder encoder
-        block.encoders += 1
+        block.encoders += 1  # before any allocation: a collection there can let other threads move the block on
         try:
+            arrays, encoded = list(arrays), list(encoded)
             for i, encoder in enumerate(self.encoders):
                 if encoder is not None and arrays[i] is not None:
                     band = encoder.tiling.chunk_rows
