@@ -188,12 +188,14 @@ def test_ctrl_c_ends_a_wait_for_room(path):
     code = """
         from h5py._objects import phil
         x = h5fast.Appender(h5fast.create_dataset(h5py.File(sys.argv[1], "w"), "x"), threads=1, buffer_bytes=0)
+        import gc
+        gc.disable()  # collecting an h5py object would wait for the lock, beyond Ctrl-C's reach
         held, done = threading.Event(), threading.Event()
         def hold():
             with phil:
                 held.set()
                 time.sleep(1.5)
-                os.kill(os.getpid(), signal.SIGINT)
+                signal.raise_signal(signal.SIGINT)  # on this thread, so it cuts no wait short
                 done.wait()
         threading.Thread(target=hold).start()
         held.wait()

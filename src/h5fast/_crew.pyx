@@ -4,6 +4,8 @@ There is no mutex besides h5py's. Simple queues carry the signals: unlike condit
 in a finalizer or a signal handler, and Ctrl-C cannot leave one locked.
 """
 
+from cpython.exc cimport PyErr_CheckSignals
+
 from queue import Empty, SimpleQueue
 
 from h5fast._hdf5 cimport lock, unlock
@@ -48,6 +50,7 @@ cdef class Crew:
 
     cdef int wait(self, double seconds) except -1:
         """Sleep until some block moves on, or for `seconds`. May return early."""
+        PyErr_CheckSignals()  # one that came between two waits, or to another thread, interrupts none
         self.waiting += 1
         try:
             self.news.get(True, seconds)
