@@ -17,7 +17,12 @@ from h5py._objects import phil
 
 ROOT = Path(__file__).parent.parent
 FASHION = Path("/usr/share/datasets/fashion-mnist")
-PRELUDE = "import os, signal, sys, threading, time\nimport h5py, numpy as np\nimport h5fast\n"
+PRELUDE = """
+import os, signal, sys, threading, time
+import h5py, numpy as np
+import h5fast
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
+"""
 
 
 def command(code, *args):
