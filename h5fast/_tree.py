@@ -33,6 +33,8 @@ def copy_tree(source: h5py.File, target: h5py.File, names: Iterable[str], make: 
                 order = member.id.get_create_plist().get_link_creation_order()
                 parent.create_group(name, track_order=bool(order & h5p.CRT_ORDER_TRACKED))
                 groups.append(member)
+            elif isinstance(member, h5py.Datatype):  # copying one as an object crashes HDF5 1.12
+                member.id.copy().commit(parent.id, name.encode() if isinstance(name, str) else name)
             else:
                 group.copy(member, parent, name, without_attrs=True)
             copies[member] = parent[name]

@@ -143,6 +143,7 @@ def test_other_kinds_of_file(tmp_path, where):
 
 def test_datasets_that_are_refused(file, path):
     layout = h5py.VirtualLayout((1,), "f8", maxshape=(None,))
+    layout[:] = h5py.VirtualSource(".", "chunked", (1,))
     for dataset, message in [
         (file.create_dataset("fixed", (3, 2), "f8"), r"'/fixed'.*maxshape=\(None, 2\)"),
         (file.create_dataset("chunked", (3,), "f8", chunks=(1,)), r"'/chunked'.*maxshape=\(None,\)"),

@@ -58,6 +58,7 @@ def outcome(dataset, name, *args):
     return None
 
 
+@pytest.mark.filterwarnings("ignore:Exception ignored in.*h5py._proxy")  # h5py 3.7, on its own errors
 @settings(max_examples=600)
 @given(
     st.sampled_from(DTYPES),
