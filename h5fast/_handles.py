@@ -43,8 +43,9 @@ class Handles:
         for dataset, layout in zip(datasets, layouts, strict=True):
             file, own = h5i.get_file_id(dataset.id), dataset.id
             file = self._files.get(file.fileno) or self._hold(file)
-            if any(file is each for each in self._ids):
-                own = h5r.dereference(dataset.ref, file)  # a name may be missing, or lead elsewhere
+            # HDF5 1.10 cannot reopen an anonymous dataset, which goes with the user's file anyway.
+            if dataset.name and any(file is each for each in self._ids):
+                own = h5r.dereference(dataset.ref, file)  # its name may lead elsewhere by now
                 self._ids.append(own)
             self.slabs.append(Slab(layout, own, file, space_of(file)))
 
