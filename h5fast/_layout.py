@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import h5py
-import numpy as np
 from h5py import h5d, h5f, h5s, h5t, h5z
 
 from h5fast._hdf5 import filters_edge_chunks
@@ -107,14 +106,3 @@ def _filters(creation: Any, where: str) -> tuple[Filter, ...]:
             )
         filters.append((filter_id, tuple(parameters)))
     return tuple(filters)
-
-
-def variable_bytes(rows: np.ndarray[Any, Any]) -> int:
-    """About how much memory, or file, the variable-length values in `rows` take."""
-    if rows.dtype.names:
-        return sum(variable_bytes(rows[name]) for name in rows.dtype.names)
-    if not rows.dtype.hasobject:
-        return 0
-    return sum(
-        sys.getsizeof(value) + (variable_bytes(value) if isinstance(value, np.ndarray) else 0) for value in rows.flat
-    )

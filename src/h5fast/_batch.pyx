@@ -6,10 +6,9 @@ from math import lcm
 
 from h5fast._block cimport new_block
 from h5fast._filters cimport Encoded
-from h5fast._rows cimport Codec
+from h5fast._rows cimport Codec, variable_bytes
 
 from h5fast._chunk import Chunk, payloads, unfiltered_rows
-from h5fast._layout import variable_bytes
 
 cnp.import_array()
 

@@ -1,10 +1,11 @@
 cimport cython
 
 from h5fast._block cimport Block
+from h5fast._pack cimport Form
 from h5fast._queue cimport Queue
 
 ctypedef struct Lane:
-    void* packer
+    const Form* form
     char* rows
     Py_ssize_t row_bytes
 
@@ -13,6 +14,7 @@ ctypedef struct Lane:
 cdef class Buffer(Queue):
     cdef Lane* lanes
     cdef Py_ssize_t columns, fill, limit
+    cdef bint has_objects
     cdef Block open_block
     cdef list codecs, layouts, row_bytes, spare
     cdef Py_ssize_t unit, block_rows, block_charge, row_total, budget
@@ -22,6 +24,7 @@ cdef class Buffer(Queue):
     cdef readonly bint closed
 
     cdef int check(self) except -1
+    cdef bint weigh(self) noexcept
     cdef int seal(self, bint wake=*) except -1
     cdef int accept(self, Block batch) except -1
     cdef Py_ssize_t waiting_rows(self) noexcept

@@ -16,6 +16,7 @@ from h5py._objects import phil
 
 from h5fast._block cimport new_block
 from h5fast._hdf5 cimport lock, unlock
+from h5fast._pack cimport Packer
 from h5fast._rows cimport Codec
 
 from h5fast._errors import BufferFullError
@@ -46,7 +47,8 @@ cdef class Buffer(Queue):
             raise MemoryError
         self.columns = len(layouts)
         for i, codec in enumerate(self.codecs):
-            self.lanes[i] = Lane(<void*>codec.packer, NULL, codec.row_bytes)
+            self.lanes[i] = Lane(&codec.packer.form, NULL, codec.row_bytes)
+            self.has_objects |= codec.has_objects
 
     def __dealloc__(self):
         free(self.lanes)
@@ -143,6 +145,20 @@ cdef class Buffer(Queue):
             raise error
         return 0
 
+    cdef bint weigh(self) noexcept:
+        """Charge for the strings of a row that was just packed at `fill`. False if they have no room."""
+        cdef Py_ssize_t i, weight = 0
+        cdef Lane* lane
+        for i in range(self.columns):
+            lane = &self.lanes[i]
+            weight += (<Packer>lane.form.packer).weigh(lane.rows + self.fill * lane.row_bytes)
+        if self.open_block.weight + weight > self.block_charge or self.charged + weight > self.budget:
+            return False
+        self.open_block.weight += weight
+        self.open_block.charge += weight
+        self.charged += weight
+        return True
+
     cdef int seal(self, bint wake=True) except -1:
         """Queue the open block, if it holds any row."""
         cdef Block block = self.open_block
@@ -200,7 +216,7 @@ cdef class Buffer(Queue):
                 self.wait_for_room(count, since)
             elif len(self.spare) < blocks:
                 block = new_block([codec.blank(self.block_rows) for codec in self.codecs], 0)
-                block.pooled = not any([codec.has_objects for codec in self.codecs])
+                block.pooled = not self.has_objects
                 self.spare.append(block)
             else:
                 break

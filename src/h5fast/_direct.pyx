@@ -7,12 +7,10 @@ import numpy as np
 
 from h5fast._block cimport Block, new_block
 from h5fast._hdf5 cimport lock, unlock
-from h5fast._pack cimport Packer, pack
-from h5fast._rows cimport Codec
+from h5fast._pack cimport Packer
+from h5fast._rows cimport Codec, variable_bytes
 from h5fast._sink cimport Sink
 from h5fast._slab cimport Slab
-
-from h5fast._layout import variable_bytes
 
 cnp.import_array()
 
@@ -119,8 +117,8 @@ cdef class Direct:
         cdef cnp.ndarray array
         if type(value) is cnp.ndarray and self.packer.is_ready(value, 0):
             return value
-        array = np.zeros(self.packer.nbytes, np.uint8)
-        return array if pack(self.packer, value, cnp.PyArray_BYTES(array)) else None
+        array = np.zeros(self.packer.form.nbytes, np.uint8)
+        return array if self.packer.pack(value, cnp.PyArray_BYTES(array)) else None
 
     def add(self, value, bint many):
         """Append a row, or rows."""

@@ -1,6 +1,8 @@
 """The compiled methods of appenders: from a call's arguments to the buffer, with no Python frame."""
 
+cimport numpy as cnp
 from cpython.object cimport PyObject, PyTypeObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdlib cimport calloc, free
 
@@ -8,9 +10,11 @@ from collections.abc import Iterator
 
 from h5fast._batch cimport make_batch
 from h5fast._buffer cimport Buffer, Lane
-from h5fast._pack cimport Packer, pack
+from h5fast._pack cimport pack
 
 from h5fast._cast import field_names
+
+cnp.import_array()  # for the inline `pack`
 
 cdef extern from "Python.h":
     ctypedef void* PyCFunction
@@ -21,6 +25,19 @@ cdef extern from "Python.h":
         const char* ml_doc
     int METH_FASTCALL, METH_KEYWORDS
     object PyDescr_NewMethod(PyTypeObject*, PyMethodDef*)
+
+
+cdef inline bint place(Buffer buffer, PyObject** values, const Py_ssize_t* order) noexcept:
+    """Pack a row into the open block, the i-th value into column `order[i]`, or i. `advance` accepts it."""
+    cdef Py_ssize_t i, fill = buffer.fill
+    cdef Lane* lane
+    if fill >= buffer.limit:
+        return False
+    for i in range(buffer.columns):
+        lane = &buffer.lanes[order[i] if order else i]
+        if not pack(lane.form, values[i], lane.rows + fill * lane.row_bytes):
+            return False
+    return not buffer.has_objects or buffer.weigh()
 
 
 cdef inline int advance(Buffer buffer) except -1:
@@ -51,16 +68,9 @@ cdef class Intake:
 
     cdef int take(self, list values, bint many) except -1:
         cdef Buffer buffer = self._buffer
-        cdef Py_ssize_t i
-        cdef Lane* lane
         buffer.check()
-        if not many and buffer.fill < buffer.limit:
-            for i in range(buffer.columns):
-                lane = &buffer.lanes[i]
-                if not pack(<Packer>lane.packer, values[i], lane.rows + buffer.fill * lane.row_bytes):
-                    break
-            else:
-                return advance(buffer)
+        if not many and place(buffer, PySequence_Fast_ITEMS(values), NULL):
+            return advance(buffer)
         return buffer.accept(make_batch(buffer.codecs, values, many))
 
     cdef list arrange(self, tuple positional, dict named):
@@ -110,14 +120,12 @@ cdef class Intake:
 
 
 cdef object append_row(Intake self, PyObject** args, Py_ssize_t given, PyObject* keywords):
-    cdef PyObject* buffer = <PyObject*>self._buffer  # borrowed: counting the reference would show
+    cdef Py_ssize_t fill
     cdef Lane* lane
-    if given == 1 and not keywords and <object>buffer is not None:
-        lane = (<Buffer>buffer).lanes
-        if (<Buffer>buffer).fill + 1 < (<Buffer>buffer).limit and pack(
-            <Packer>lane.packer, <object>args[0], lane.rows + (<Buffer>buffer).fill * lane.row_bytes
-        ):
-            (<Buffer>buffer).fill += 1
+    if given == 1 and not keywords and self._buffer is not None and not self._buffer.has_objects:
+        lane, fill = self._buffer.lanes, self._buffer.fill
+        if fill + 1 < self._buffer.limit and pack(lane.form, args[0], lane.rows + fill * lane.row_bytes):
+            self._buffer.fill = fill + 1
             return None
     return append_row_slowly(self, args, given, keywords)
 
@@ -132,8 +140,7 @@ cdef object append_row_slowly(Intake self, PyObject** args, Py_ssize_t given, Py
 cdef inline bint pack_columns(Intake self, PyObject** args, Py_ssize_t given, tuple keywords) noexcept:
     cdef Buffer buffer = self._buffer
     cdef Py_ssize_t i
-    cdef Lane* lane
-    if buffer is None or buffer.fill >= buffer.limit or given + len(keywords) != buffer.columns:
+    if buffer is None or given + len(keywords) != buffer.columns:
         return False
     if keywords is not self.keywords:
         if len(keywords) != len(self.keywords):
@@ -141,11 +148,7 @@ cdef inline bint pack_columns(Intake self, PyObject** args, Py_ssize_t given, tu
         for i in range(len(keywords)):
             if PyTuple_GET_ITEM(keywords, i) != PyTuple_GET_ITEM(self.keywords, i):
                 return False
-    for i in range(buffer.columns):
-        lane = &buffer.lanes[self.order[i]]
-        if not pack(<Packer>lane.packer, <object>args[i], lane.rows + buffer.fill * lane.row_bytes):
-            return False
-    return True
+    return place(buffer, args, self.order)
 
 
 cdef object append_columns(Intake self, PyObject** args, Py_ssize_t given, PyObject* keywords):

@@ -1,29 +1,52 @@
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport int64_t
+from cpython.object cimport PyObject
+from libc.float cimport FLT_MAX
+from libc.math cimport fabs
+from libc.stdint cimport int64_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
-cdef extern from "Python.h":
-    double PyFloat_AS_DOUBLE(object)
-
+# These take plain pointers, as Cython would count a reference to each object that it passes on.
 cdef extern from *:
     """
     #define ARRAY_DESCR(array) ((void*)PyArray_DESCR((PyArrayObject*)(array)))
+    #define IS_VECTOR_OF(value, descr, count) ( \\
+        PyArray_CheckExact(value) && ARRAY_DESCR(value) == (descr) && PyArray_NDIM((PyArrayObject*)(value)) == 1 \\
+        && PyArray_DIM((PyArrayObject*)(value), 0) == (count) && PyArray_IS_C_CONTIGUOUS((PyArrayObject*)(value)))
+    #define ARRAY_BYTES(array) PyArray_BYTES((PyArrayObject*)(array))
     """
-    void* ARRAY_DESCR(object array)
+    void* ARRAY_DESCR(PyObject* array)
+    bint IS_VECTOR_OF(PyObject* value, void* descr, Py_ssize_t count)
+    char* ARRAY_BYTES(PyObject* array)
+    bint PyFloat_CheckExact(PyObject*)
+    bint PyLong_CheckExact(PyObject*)
+    double PyFloat_AS_DOUBLE(PyObject*)
+    long long PyLong_AsLongLongAndOverflow(PyObject*, int* overflow)
 
 cdef enum Kind:
-    OTHER, INTEGER, FLOAT, COMPLEX, TEXT, RECORD
+    OTHER, INTEGER, FLOAT, COMPLEX, TEXT, VARIABLE_TEXT, RECORD
+
+cdef enum Native:
+    NOT_NATIVE, DOUBLE, SINGLE, WHOLE
+
+# The part of a packer that the inline functions below read.
+ctypedef struct Form:
+    Native element, lone  # `lone` is set where the row is one element
+    Py_ssize_t item_bytes, nbytes
+    Py_ssize_t vector  # the length of a row that has one axis, or -1
+    int64_t low, high
+    void* known
+    PyObject* packer
 
 
 @cython.final
 cdef class Packer:
+    cdef Form form
     cdef Kind kind
-    cdef Py_ssize_t item_bytes, nbytes, count, offset
+    cdef Py_ssize_t count, offset
     cdef int ndim
     cdef cnp.npy_intp dims[64]
-    cdef bint exact, swapped, plain, lone_double, finite, takes_bytes
-    cdef int64_t low, high
+    cdef bint exact, swapped, plain, finite, takes_bytes, utf8
     cdef double largest
     cdef int pad
     cdef object dtype
@@ -31,13 +54,16 @@ cdef class Packer:
     cdef tuple names
     cdef tuple members
 
+    cdef bint pack(self, object value, char* out) noexcept
     cdef bint pack_any(self, object value, char* out) noexcept
     cdef bint pack_array(self, cnp.ndarray array, char* out) noexcept
     cdef bint narrow(self, cnp.ndarray array, char* out) noexcept
     cdef bint pack_nested(self, object value, int axis, char* out) noexcept
     cdef bint pack_element(self, object value, char* out) noexcept
     cdef bint pack_text(self, object value, char* out) noexcept
+    cdef bint hold_text(self, object value, char* out) noexcept
     cdef bint pack_record(self, object value, char* out) noexcept
+    cdef Py_ssize_t weigh(self, const char* row) noexcept
     cdef bint load(self, int type_num, const char* source, char* out) noexcept
     cdef bint store_integer(self, int64_t value, char* out) noexcept
     cdef bint store_float(self, double value, char* out) noexcept
@@ -49,18 +75,48 @@ cdef class Packer:
     cdef int learn(self, object value) except -1
 
 
-cdef inline bint pack(Packer packer, object value, char* out) noexcept:
-    """Write `value` to `out`, or return false to leave it to the checked cast. Runs no Python code."""
+cdef inline bint store_whole(const Form* form, int64_t value, char* out) noexcept:
+    cdef uint32_t four = <uint32_t>value
+    cdef uint16_t two = <uint16_t>value
+    if not form.low <= value <= form.high:
+        return False
+    if form.item_bytes == 4:
+        memcpy(out, &four, 4)
+    elif form.item_bytes == 8:
+        memcpy(out, &value, 8)
+    elif form.item_bytes == 2:
+        memcpy(out, &two, 2)
+    else:
+        out[0] = <char>value
+    return True
+
+
+cdef inline bint pack_native(const Form* form, Native native, PyObject* value, char* out) noexcept:
+    """A Python float or int into a type of its own kind."""
     cdef double number
-    if packer.lone_double and type(value) is float:
+    cdef float single
+    cdef int64_t integer
+    cdef int overflow
+    if native == DOUBLE and PyFloat_CheckExact(value):
         number = PyFloat_AS_DOUBLE(value)
         memcpy(out, &number, 8)
         return True
-    if (
-        type(value) is cnp.ndarray and ARRAY_DESCR(value) == <void*>packer.known and packer.ndim == 1
-        and cnp.PyArray_NDIM(<cnp.ndarray>value) == 1 and cnp.PyArray_DIM(<cnp.ndarray>value, 0) == packer.count
-        and cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>value)
-    ):
-        memcpy(out, cnp.PyArray_BYTES(<cnp.ndarray>value), packer.nbytes)
+    if native == SINGLE and PyFloat_CheckExact(value) and fabs(PyFloat_AS_DOUBLE(value)) <= FLT_MAX:
+        single = <float>PyFloat_AS_DOUBLE(value)
+        memcpy(out, &single, 4)
         return True
-    return packer.pack_any(value, out)
+    if native == WHOLE and PyLong_CheckExact(value):
+        integer = PyLong_AsLongLongAndOverflow(value, &overflow)
+        return not overflow and store_whole(form, integer, out)
+    return False
+
+
+cdef inline bint pack(const Form* form, PyObject* value, char* out) noexcept:
+    """Write `value` to `out`, or return false to leave it to the checked cast. Runs no Python code."""
+    if form.lone:
+        if pack_native(form, form.lone, value, out):
+            return True
+    elif IS_VECTOR_OF(value, form.known, form.vector):
+        memcpy(out, ARRAY_BYTES(value), form.nbytes)
+        return True
+    return (<Packer>form.packer).pack_any(<object>value, out)

@@ -9,12 +9,12 @@ cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from cpython.complex cimport PyComplex_ImagAsDouble, PyComplex_RealAsDouble
 from cpython.dict cimport PyDict_Next
-from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.object cimport Py_TYPE, PyObject
+from cpython.object cimport Py_TYPE
+from cpython.ref cimport Py_INCREF, Py_XDECREF
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_GET_ITEM
-from libc.math cimport fabs, isfinite
-from libc.stdint cimport INT64_MAX, int8_t, int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.math cimport isfinite
+from libc.stdint cimport INT64_MAX, int8_t, int16_t, int32_t, uint8_t, uint64_t
 from libc.string cimport memchr, memset
 
 import math
@@ -26,7 +26,9 @@ from h5py import h5t
 cnp.import_array()
 
 cdef extern from "Python.h":
+    bint PyUnicode_IS_COMPACT(object)
     bint PyUnicode_IS_COMPACT_ASCII(object)
+    unsigned PyUnicode_READ_CHAR(object, Py_ssize_t)
     void* PyUnicode_DATA(object)
     Py_ssize_t PyUnicode_GET_LENGTH(object)
     int PyUnicode_Compare(object, object)
@@ -84,6 +86,7 @@ cdef extern from *:
 cdef enum:
     MOST_CONVERTED = 1024  # past this many elements, numpy's vector loops convert faster
     SCALAR_TYPES = 11
+    STRING_HEAD = 56  # about what Python takes for a string, besides its text
 
 cdef int NULL_PADDED = h5t.STR_NULLPAD
 cdef int SPACE_PADDED = h5t.STR_SPACEPAD
@@ -115,6 +118,13 @@ cdef inline void reverse(char* data, Py_ssize_t size) noexcept:
         data[i], data[size - 1 - i] = data[size - 1 - i], data[i]
 
 
+cdef inline Py_ssize_t text_bytes(object text) noexcept:
+    """At least its size in memory, and in UTF-8."""
+    if type(text) is bytes:
+        return PyBytes_GET_SIZE(text)
+    return PyUnicode_GET_LENGTH(text) * (1 if PyUnicode_IS_COMPACT_ASCII(text) else 4)
+
+
 @cython.final
 cdef class Packer:
     """Packs the values of one rule.
@@ -126,12 +136,14 @@ cdef class Packer:
         shape = rule.shape if exact else [n for n in rule.shape if n != 1]
         self.exact = exact
         self.ndim = len(shape)
+        self.form.packer = <PyObject*>self
+        self.form.vector = shape[0] if self.ndim == 1 else -1
         for axis in range(self.ndim):
             self.dims[axis] = shape[axis]
         self.dtype = rule.dtype
         self.count = math.prod(shape)
-        self.item_bytes = rule.dtype.itemsize
-        self.nbytes = self.count * self.item_bytes
+        self.form.item_bytes = rule.dtype.itemsize
+        self.form.nbytes = self.count * self.form.item_bytes
         self.swapped = not rule.dtype.isnative
         self.plain = not rule.narrowed and not rule.dtype.hasobject
         if self.plain and not self.swapped and rule.dtype.kind in "fc" and rule.dtype.alignment <= 8:
@@ -139,23 +151,30 @@ cdef class Packer:
         self.kind = OTHER
         if rule.kind in ("int", "bool"):
             self.kind = INTEGER
-            self.low, self.high = rule.low, min(rule.high, INT64_MAX)
-        elif rule.kind == "float" and (4 if exact else 2) <= self.item_bytes <= 8:
+            self.form.low, self.form.high = rule.low, min(rule.high, INT64_MAX)
+        elif rule.kind == "float" and (4 if exact else 2) <= self.form.item_bytes <= 8:
             self.kind = FLOAT
             self.largest, self.finite = rule.high, rule.finite
-            self.lone_double = self.plain and not self.swapped and not self.ndim and self.item_bytes == 8
-        elif rule.kind == "complex" and self.item_bytes in (8, 16) and not exact:
+        elif rule.kind == "complex" and self.form.item_bytes in (8, 16) and not exact:
             self.kind = COMPLEX
             self.largest = rule.high
         elif rule.kind == "text" and not (exact and rule.narrowed):
             self.kind = TEXT
             self.pad = rule.pad
-        elif rule.kind == "record" and not rule.dtype.hasobject:
+        elif rule.kind == "vtext" and not exact:
+            self.kind = VARIABLE_TEXT
+            self.utf8 = rule.encoding == "utf-8"
+        elif rule.kind == "record":
             self.kind = RECORD
             self.names = tuple([sys.intern(str(name)) for name in rule.fields])
             self.members = tuple([Packer(member, exact) for member in rule.fields.values()])
             for name, packer in zip(self.names, self.members):
                 (<Packer>packer).offset = rule.dtype.fields[name][1]
+        if self.kind == INTEGER and not self.swapped:
+            self.form.element = WHOLE
+        elif self.kind == FLOAT and self.plain and not self.swapped:
+            self.form.element = {8: DOUBLE, 4: SINGLE}.get(self.form.item_bytes, NOT_NATIVE)
+        self.form.lone = NOT_NATIVE if self.ndim else self.form.element
 
     cdef int learn(self, object value) except -1:
         """Remember a dtype or a named tuple that matches, to know it by identity from now on."""
@@ -164,11 +183,13 @@ cdef class Packer:
                 self.known_tuple = type(value)
         if self.plain and (type(value) is cnp.ndarray or type(value) is VOID):
             if value.dtype is not self.known and value.dtype == self.dtype:
-                self.known = value.dtype
+                dtype = value.dtype
+                self.form.known = <void*>dtype
+                self.known = dtype
         return 0
 
     cdef bint same_type(self, cnp.ndarray array) noexcept:
-        if ARRAY_DESCR(array) == <void*>self.known:
+        if ARRAY_DESCR(<PyObject*>array) == self.form.known:
             return True
         return (
             self.plain and cnp.PyArray_ISNUMBER(array) and (not cnp.PyArray_ISNOTSWAPPED(array)) == self.swapped
@@ -189,13 +210,16 @@ cdef class Packer:
                 return False
         return matched == self.ndim
 
+    cdef bint pack(self, object value, char* out) noexcept:
+        return pack(&self.form, <PyObject*>value, out)
+
     cdef bint pack_any(self, object value, char* out) noexcept:
         if type(value) is cnp.ndarray:
             return self.pack_array(<cnp.ndarray>value, out)
         if self.takes_bytes and type(value) is bytes:
-            if PyBytes_GET_SIZE(value) != self.nbytes:
+            if PyBytes_GET_SIZE(value) != self.form.nbytes:
                 return False
-            memcpy(out, PyBytes_AS_STRING(value), self.nbytes)
+            memcpy(out, PyBytes_AS_STRING(value), self.form.nbytes)
             return True
         if self.ndim:
             return self.pack_nested(value, 0, out)
@@ -210,7 +234,7 @@ cdef class Packer:
         same = self.same_type(array)
         if cnp.PyArray_IS_C_CONTIGUOUS(array):
             if same:
-                memcpy(out, source, self.nbytes)
+                memcpy(out, source, self.form.nbytes)
                 return True
             if self.narrow(array, out):
                 return True
@@ -225,23 +249,23 @@ cdef class Packer:
             return False
         for i in range(self.count):
             if same:
-                memcpy(out + i * self.item_bytes, source + i * stride, self.item_bytes)
-            elif not self.load(cnp.PyArray_TYPE(array), source + i * stride, out + i * self.item_bytes):
+                memcpy(out + i * self.form.item_bytes, source + i * stride, self.form.item_bytes)
+            elif not self.load(cnp.PyArray_TYPE(array), source + i * stride, out + i * self.form.item_bytes):
                 return False
         return True
 
     cdef bint narrow(self, cnp.ndarray array, char* out) noexcept:
-        cdef int type_num = cnp.PyArray_TYPE(array)
+        cdef int type_num = cnp.PyArray_TYPE(array), size = <int>self.form.item_bytes
         if self.exact or not self.plain or self.swapped or not cnp.PyArray_ISNOTSWAPPED(array):
             return False
-        if type_num == cnp.NPY_FLOAT64 and self.kind == FLOAT and self.item_bytes == 4:
+        if type_num == cnp.NPY_FLOAT64 and self.kind == FLOAT and size == 4:
             return narrow_doubles(cnp.PyArray_BYTES(array), out, self.count)
-        if type_num == cnp.NPY_INT64 and self.kind == INTEGER and self.item_bytes < 8 and self.high > 1:  # not bool
-            return narrow_longs(cnp.PyArray_BYTES(array), out, self.count, self.item_bytes, self.low)
+        if type_num == cnp.NPY_INT64 and self.kind == INTEGER and size < 8 and self.form.high > 1:  # not bool
+            return narrow_longs(cnp.PyArray_BYTES(array), out, self.count, size, self.form.low)
         return False
 
     cdef bint pack_nested(self, object value, int axis, char* out) noexcept:
-        cdef Py_ssize_t i, step = self.item_bytes
+        cdef Py_ssize_t i, step = self.form.item_bytes
         cdef PyObject** items
         if not (type(value) is list or type(value) is tuple) or self.kind == RECORD and type(value) is tuple:
             return False
@@ -250,8 +274,9 @@ cdef class Packer:
         items = PySequence_Fast_ITEMS(value)
         if axis + 1 == self.ndim:
             for i in range(self.dims[axis]):
-                if not self.pack_element(<object>items[i], out + i * step):
-                    return False
+                if not pack_native(&self.form, self.form.element, items[i], out + i * step):
+                    if not self.pack_element(<object>items[i], out + i * step):
+                        return False
             return True
         for i in range(axis + 1, self.ndim):
             step *= self.dims[i]
@@ -267,13 +292,15 @@ cdef class Packer:
             return self.pack_record(value, out)
         if self.kind == TEXT:
             return self.pack_text(value, out)
+        if self.kind == VARIABLE_TEXT:
+            return self.hold_text(value, out)
         if type(value) is int or type(value) is bool:
-            integer = PyLong_AsLongLongAndOverflow(value, &overflow)
+            integer = PyLong_AsLongLongAndOverflow(<PyObject*>value, &overflow)
             return not overflow and self.store_integer(integer, out)
         if type(value) is float:
-            return self.store_float(PyFloat_AS_DOUBLE(value), out)
+            return self.store_float(PyFloat_AS_DOUBLE(<PyObject*>value), out)
         if <void*>Py_TYPE(value) == <void*>self.scalar_type:
-            memcpy(out, &(<PyLongLongScalarObject*><void*>value).obval, self.item_bytes)
+            memcpy(out, &(<PyLongLongScalarObject*><void*>value).obval, self.form.item_bytes)
             return True
         if type(value) is complex and self.kind == COMPLEX:
             return self.store_complex(PyComplex_RealAsDouble(value), PyComplex_ImagAsDouble(value), out)
@@ -291,13 +318,54 @@ cdef class Packer:
             text, size = <const char*>PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value)
         else:
             return False
-        if size > self.item_bytes or (self.pad != NULL_PADDED and memchr(text, 0, size)):
+        if size > self.form.item_bytes or (self.pad != NULL_PADDED and memchr(text, 0, size)):
             return False
         if self.pad == SPACE_PADDED and size and text[size - 1] == b" ":
             return False
         memcpy(out, text, size)
-        memset(out + size, 0, self.item_bytes - size)
+        memset(out + size, 0, self.form.item_bytes - size)
         return True
+
+    cdef bint hold_text(self, object value, char* out) noexcept:
+        """Refer to a string that h5py is sure to encode whole. `out` refers to 0, or to a declined row's string."""
+        cdef PyObject* old
+        cdef PyObject* new = <PyObject*>value
+        cdef Py_ssize_t i
+        cdef unsigned point
+        if type(value) is bytes:
+            if memchr(PyBytes_AS_STRING(value), 0, PyBytes_GET_SIZE(value)):
+                return False
+        elif type(value) is str and PyUnicode_IS_COMPACT_ASCII(value):
+            if memchr(PyUnicode_DATA(value), 0, PyUnicode_GET_LENGTH(value)):
+                return False
+        elif type(value) is str and PyUnicode_IS_COMPACT(value) and self.utf8:
+            for i in range(PyUnicode_GET_LENGTH(value)):
+                point = PyUnicode_READ_CHAR(value, i)
+                if not point or 0xd800 <= point <= 0xdfff:
+                    return False
+        else:
+            return False
+        memcpy(&old, out, sizeof(old))
+        memcpy(out, &new, sizeof(new))
+        Py_INCREF(value)
+        Py_XDECREF(old)
+        return True
+
+    cdef Py_ssize_t weigh(self, const char* row) noexcept:
+        """The memory of the strings that a row refers to, once `pack` has written it."""
+        cdef Py_ssize_t i, field, weight = 0
+        cdef PyObject* text
+        cdef Packer member
+        for i in range(self.count if self.kind in (VARIABLE_TEXT, RECORD) else 0):
+            if self.kind == RECORD:
+                for field in range(len(self.members)):
+                    member = <Packer>self.members[field]
+                    weight += member.weigh(row + member.offset)
+            else:
+                memcpy(&text, row, sizeof(text))
+                weight += STRING_HEAD + text_bytes(<object>text)
+            row += self.form.item_bytes
+        return weight
 
     cdef bint pack_record(self, object value, char* out) noexcept:
         cdef Py_ssize_t i, position = 0
@@ -306,9 +374,9 @@ cdef class Packer:
         cdef PyObject* member
         cdef bint by_position = type(value) is tuple or <void*>Py_TYPE(value) == <void*>self.known_tuple
         if type(value) is VOID:
-            if (<PyVoidScalarObject*><void*>value).descr != <void*>self.known:
+            if (<PyVoidScalarObject*><void*>value).descr != self.form.known:
                 return False
-            memcpy(out, (<PyVoidScalarObject*><void*>value).obval, self.item_bytes)
+            memcpy(out, (<PyVoidScalarObject*><void*>value).obval, self.form.item_bytes)
             return True
         if by_position:
             if len(<tuple>value) != len(self.members):
@@ -324,7 +392,7 @@ cdef class Packer:
                     if type(<object>key) is not str or PyUnicode_Compare(<object>key, self.names[i]):
                         return False
             member = PyTuple_GET_ITEM(self.members, i)
-            if not pack(<Packer>member, <object>item, out + (<Packer>member).offset):
+            if not pack(&(<Packer>member).form, item, out + (<Packer>member).offset):
                 return False
         return True
 
@@ -352,24 +420,13 @@ cdef class Packer:
         return type_num == cnp.NPY_BOOL and self.store_integer(source[0] != 0, out)
 
     cdef inline bint store_integer(self, int64_t value, char* out) noexcept:
-        cdef Number number
         if self.kind != INTEGER:
             # A double holds these exactly, so a 4-byte float is rounded only once.
             return -(<int64_t>1 << 53) <= value <= (<int64_t>1 << 53) and self.store_float(<double>value, out)
-        if not self.low <= value <= self.high:
+        if not store_whole(&self.form, value, out):
             return False
-        if self.item_bytes == 4:
-            number.u4 = <uint32_t>value
-            memcpy(out, &number, 4)
-        elif self.item_bytes == 8:
-            memcpy(out, &value, 8)
-        elif self.item_bytes == 2:
-            number.u2 = <uint16_t>value
-            memcpy(out, &number, 2)
-        else:
-            out[0] = <char>value
         if self.swapped:
-            reverse(out, self.item_bytes)
+            reverse(out, self.form.item_bytes)
         return True
 
     cdef inline bint store_float(self, double value, char* out) noexcept:
@@ -379,10 +436,10 @@ cdef class Packer:
             if self.kind != INTEGER or not fabs(value) < 9e18 or <double><int64_t>value != value:
                 return False
             return self.store_integer(<int64_t>value, out)
-        return self.store_real(value, self.item_bytes, out)
+        return self.store_real(value, self.form.item_bytes, out)
 
     cdef inline bint store_complex(self, double real, double imaginary, char* out) noexcept:
-        cdef Py_ssize_t size = self.item_bytes // 2
+        cdef Py_ssize_t size = self.form.item_bytes // 2
         return self.store_real(real, size, out) and self.store_real(imaginary, size, out + size)
 
     cdef inline bint store_real(self, double value, Py_ssize_t size, char* out) noexcept:

@@ -15,3 +15,6 @@ cdef class Codec:
     cdef cnp.ndarray rows(self, object values)
     cdef cnp.ndarray from_bytes(self, object raw, Py_ssize_t count)
     cdef cnp.ndarray checked(self, object value, tuple shape)
+
+
+cdef Py_ssize_t variable_bytes(object rows) except -1

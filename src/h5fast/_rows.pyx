@@ -2,11 +2,10 @@
 
 from libc.string cimport memcpy
 
+import sys
 from collections.abc import Iterable
 
 import numpy as np
-
-from h5fast._pack cimport pack
 
 from h5fast._cast import cast, field_names
 
@@ -19,6 +18,16 @@ cdef bint has_strings(rule) except -1:
 
 cdef bint is_bytes(value) except -1:
     return isinstance(value, (bytes, bytearray)) or (type(value) is memoryview and value.format in "Bc")
+
+
+cdef Py_ssize_t variable_bytes(object rows) except -1:
+    """About how much memory, or file, the variable-length values in an array take."""
+    cdef Py_ssize_t total = 0
+    for name in rows.dtype.names or ():
+        total += variable_bytes(rows[name])
+    for value in rows.flat if rows.dtype.kind == "O" else ():
+        total += sys.getsizeof(value) + (variable_bytes(value) if isinstance(value, np.ndarray) else 0)
+    return total
 
 
 cdef class Codec:
@@ -46,9 +55,9 @@ cdef class Codec:
                 return value
         elif self.takes_bytes and is_bytes(value):
             return self.from_bytes(value, 1)
-        elif not self.has_objects:
+        elif self.rule.kind != "ragged":
             array = self.blank(1)
-            if pack(self.packer, value, cnp.PyArray_BYTES(array)):
+            if self.packer.pack(value, cnp.PyArray_BYTES(array)):
                 return array
         return self.checked(value, self.rule.shape)
 
@@ -79,10 +88,12 @@ cdef class Codec:
         array = self.blank(len(items))
         for i, item in enumerate(items):
             out = cnp.PyArray_BYTES(array) + i * self.row_bytes
+            if self.packer.pack(item, out):
+                continue
+            one = self.row(item)
             if self.has_objects:
-                array[i:i + 1] = self.row(item)[None]
-            elif not pack(self.packer, item, out):
-                one = self.row(item)
+                array[i:i + 1] = one.reshape(1, *self.rule.shape)
+            else:
                 memcpy(out, cnp.PyArray_BYTES(one), self.row_bytes)
         return array
 
