@@ -18,12 +18,7 @@ FASHION = Path("/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz")
 def latency(frames: np.ndarray, folder: Path) -> str:
     measured = steadiness.call_times(Work(frames, list(frames), 1, races.GZIP), folder, 2000)
     rows = [
-        [
-            name,
-            f"{rate:.0f}",
-            f"{len(seconds):,}",
-            *map(report.duration, np.percentile(seconds, [50, 99, 99.9, 100])),
-        ]
+        [name, f"{rate:.0f}", f"{len(seconds):,}", *map(report.duration, np.percentile(seconds, [50, 99, 99.9, 100]))]
         for name, (rate, seconds) in measured.items()
     ]
     ours, peer = (np.percentile(seconds, 99) for _, seconds in measured.values())

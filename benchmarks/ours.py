@@ -29,10 +29,7 @@ def chunks(path: Path, work: Work, rows: list[Any]) -> None:
 
 
 def table(path: Path, work: Work, rows: list[Any]) -> None:
-    with (
-        open_file(path) as file,
-        h5fast.TableAppender({n: create(file, work, field=n) for n in "tvn"}) as table,
-    ):
+    with open_file(path) as file, h5fast.TableAppender({n: create(file, work, field=n) for n in "tvn"}) as table:
         for t, v, n in rows:
             table.append(t=t, v=v, n=n)
 

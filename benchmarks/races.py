@@ -13,13 +13,7 @@ import numpy as np
 from benchmarks import ours, peers
 from benchmarks.harness import Contender, Race, Target, Work, read_hdf5, read_raw
 
-IDIOM, BATCHED, DIRECT, TABLES, WRITE = (
-    "h5py idiom",
-    "h5py batched",
-    "write_direct_chunk",
-    "PyTables",
-    "write()",
-)
+IDIOM, BATCHED, DIRECT, TABLES, WRITE = ("h5py idiom", "h5py batched", "write_direct_chunk", "PyTables", "write()")
 APPENDER, WORKERS, RECORDER = "Appender", "Appender, threads=2", "Recorder"
 GZIP = {"compression": "gzip", "compression_opts": 4, "shuffle": True}
 
@@ -71,10 +65,7 @@ def small_rows(images: np.ndarray) -> Iterator[Race]:
         ],
     )
     yield Race(
-        "5 x i4 arrays, chunks (1, 5)",
-        replace(arrays, chunk_rows=1),
-        field(100_000, 3000),
-        beats(APPENDER, batched=3),
+        "5 x i4 arrays, chunks (1, 5)", replace(arrays, chunk_rows=1), field(100_000, 3000), beats(APPENDER, batched=3)
     )
     yield Race("28 x 28 u1 images", Work(images, list(images), 64), field(500_000, 3000), beats(APPENDER, batched=3))
     vectors = dice.random((1000, 512), "f4")
@@ -83,19 +74,11 @@ def small_rows(images: np.ndarray) -> Iterator[Race]:
     for title, work, write, peer in [
         ("tuples into a compound", Work(records, records.tolist(), 4096), ours.appender, peers.batched),
         ("lists into 5 x i4", replace(arrays, values=fives.tolist()), ours.appender, peers.batched),
-        (
-            "three columns by keyword",
-            Work(records, records.tolist(), 8192),
-            ours.table,
-            peers.batched_columns,
-        ),
+        ("three columns by keyword", Work(records, records.tolist(), 8192), ours.table, peers.batched_columns),
     ]:
         name = "TableAppender" if write is ours.table else APPENDER
         yield Race(
-            title,
-            work,
-            [Contender(name, write, 5 * million), *both(BATCHED, peer, million)],
-            beats(name, batched=2),
+            title, work, [Contender(name, write, 5 * million), *both(BATCHED, peer, million)], beats(name, batched=2)
         )
     words = np.array([f"sample {i}".encode() for i in range(1000)], h5py.string_dtype())
     yield Race(

@@ -113,18 +113,11 @@ def _record(args: argparse.Namespace) -> int:
         if on_terminal and (elapsed := time.monotonic() - since) >= 0.5:
             rows = appender.stats.accepted
             rate = (rows - counted) / elapsed
-            print(
-                f"\r{rows:,} rows, {rate:,.0f} rows/s, {_bytes(rate * row_bytes)}/s\x1b[K",
-                end="",
-                file=sys.stderr,
-            )
+            print(f"\r{rows:,} rows, {rate:,.0f} rows/s, {_bytes(rate * row_bytes)}/s\x1b[K", end="", file=sys.stderr)
             sys.stderr.flush()
             since, counted = since + elapsed, rows
 
-    with (
-        stop_signals() as stop,
-        Recorder(args.path, {args.name: column}, args.mode, threads=threads, **options) as run,
-    ):
+    with stop_signals() as stop, Recorder(args.path, {args.name: column}, args.mode, threads=threads, **options) as run:
         appender = run[args.name]
         left, stopped = pump(sys.stdin.fileno(), stop, appender, column, tick)
     summary = f"{appender.stats.accepted:,} rows recorded in {args.path}"
@@ -149,14 +142,7 @@ def _info(args: argparse.Namespace) -> int:
             sizes = [_bytes(facts[size]) for size in ("bytes", "stored_bytes")]
             shown = name if name.isprintable() else repr(name)
             table.append(
-                [
-                    shown,
-                    rows,
-                    str(tuple(facts["row_shape"])),
-                    facts["dtype"],
-                    *sizes,
-                    ", ".join(facts["filters"]),
-                ]
+                [shown, rows, str(tuple(facts["row_shape"])), facts["dtype"], *sizes, ", ".join(facts["filters"])]
             )
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         for line in table:

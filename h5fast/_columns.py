@@ -8,9 +8,10 @@ from typing import Any
 import h5py
 import numpy as np
 
+from h5fast._access import memory_file
+from h5fast._arguments import optional_count, whole_number
 from h5fast._dataset import Dataset
-from h5fast._options import optional_count, whole_number
-from h5fast._overlay import memory_file
+from h5fast._layout import filters_of
 
 CHUNK_BYTES = 2**16
 MOST_CHUNK_BYTES = 2**32 - 1
@@ -82,7 +83,7 @@ def create(
     return dataset
 
 
-def facts_of(dataset: h5py.Dataset) -> dict[str, Any]:
+def _facts(dataset: h5py.Dataset) -> dict[str, Any]:
     """What can differ between two datasets, in the words of messages."""
     dtype = dataset.dtype
     return {
@@ -98,8 +99,8 @@ def check_match(dataset: Any, model: h5py.Dataset, ignore: Collection[str] = ())
     """Refuse a `dataset` that differs from `model` in any fact but those to `ignore`."""
     if not isinstance(dataset, h5py.Dataset):
         raise TypeError(f"expected a dataset at {dataset.name!r}, found a {type(dataset).__name__}")
-    found = facts_of(dataset)
-    for what, expected in facts_of(model).items():
+    found = _facts(dataset)
+    for what, expected in _facts(model).items():
         if what not in ignore and (type(found[what]) is not type(expected) or found[what] != expected):
             raise ValueError(f"dataset {dataset.name!r}: expected {what} {expected}, found {found[what]}")
 
@@ -114,11 +115,9 @@ def with_chunks_of(dataset: Any, column: Column) -> Column:
 
 
 def _filters(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...]]]:
-    creation = dataset.id.get_create_plist()
-    filters = [creation.get_filter(i) for i in range(creation.get_nfilters())]
     # Some parameters record the version of the filter that made the dataset, not a choice.
     versions = {32008: 2, 32001: 2, 32000: 2}
-    return [(number, values[versions.get(number, 0) :]) for number, _, values, _ in filters]
+    return [(number, values[versions.get(number, 0) :]) for number, values, _ in filters_of(dataset)]
 
 
 def create_dataset(

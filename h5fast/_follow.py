@@ -9,10 +9,10 @@ from typing import Any
 
 import h5py
 
+from h5fast._arguments import seconds, whole_number
 from h5fast._errors import WriterLostError
 from h5fast._locks import StrPath, is_at, is_edited, is_live, resolve
 from h5fast._marker import Marker, join, read_marker
-from h5fast._options import seconds, whole_number
 from h5fast._parts import part_path
 from h5fast._reading import Reader
 from h5fast._recovery.superblock import OPEN_TO_WRITE

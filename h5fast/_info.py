@@ -6,6 +6,7 @@ from typing import Any
 
 import h5py
 
+from h5fast._layout import filters_of
 from h5fast._locks import is_at, is_edited, is_live
 from h5fast._marker import read_marker
 from h5fast._parts import part_path
@@ -58,14 +59,12 @@ def _datasets(file: h5py.File, streams: list[str]) -> dict[str, dict[str, Any]]:
 
 
 def _describe(dataset: h5py.Dataset) -> dict[str, Any]:
-    creation = dataset.id.get_create_plist()
-    filters = [creation.get_filter(i) for i in range(creation.get_nfilters())]
     return {
         "rows": dataset.shape[0] if dataset.shape else None,
         "row_shape": list(dataset.shape[1:]) if dataset.shape else [],
         "dtype": str(dataset.dtype),
         "bytes": 0 if dataset.shape is None else math.prod(dataset.shape) * dataset.dtype.itemsize,
         "stored_bytes": dataset.id.get_storage_size(),
-        "filters": [name.decode(errors="replace").split(";")[0] or str(number) for number, _, _, name in filters],
+        "filters": [name.split(";")[0] or str(number) for number, _, name in filters_of(dataset)],
         "virtual": dataset.is_virtual,
     }

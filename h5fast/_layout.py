@@ -58,7 +58,7 @@ def describe(dataset: h5py.Dataset) -> Layout:
         in_memory = memory_type(file_type, dtype)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{where} has a type that numpy cannot hold: {error}") from error
-    filters = _filters(creation, where)
+    filters = _usable_filters(dataset, where)
     for filter_id, parameters in filters:
         if filter_id == h5z.FILTER_SCALEOFFSET:
             rule = under_scaleoffset(rule, parameters[1], dataset.fillvalue)
@@ -95,14 +95,20 @@ def cannot_grow(where: str, dims: tuple[int, ...], rows: int) -> TypeError:
     return TypeError(f"{where} cannot grow past its {rows} rows; create it with maxshape={(None, *dims)}")
 
 
-def _filters(creation: Any, where: str) -> tuple[Filter, ...]:
+def filters_of(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...], str]]:
+    """The id, parameters and name of each filter, in order."""
+    creation = dataset.id.get_create_plist()
+    found = map(creation.get_filter, range(creation.get_nfilters()))
+    return [(number, tuple(parameters), name.decode(errors="replace")) for number, _, parameters, name in found]
+
+
+def _usable_filters(dataset: h5py.Dataset, where: str) -> tuple[Filter, ...]:
     filters = []
-    for i in range(creation.get_nfilters()):
-        filter_id, _, parameters, name = creation.get_filter(i)
+    for filter_id, parameters, name in filters_of(dataset):
         if not (h5z.filter_avail(filter_id) and h5z.get_filter_info(filter_id) & h5z.FILTER_CONFIG_ENCODE_ENABLED):
             raise TypeError(
-                f"{where} needs filter {filter_id} {name.decode(errors='replace')!r}, which is not available; "
+                f"{where} needs filter {filter_id} {name!r}, which is not available; "
                 "`import hdf5plugin` provides the common ones"
             )
-        filters.append((filter_id, tuple(parameters)))
+        filters.append((filter_id, parameters))
     return tuple(filters)

@@ -1,13 +1,12 @@
-"""Checks the options that several classes share, and sizes a buffer from them."""
+"""The options of a pipeline, and the sizes of a buffer that follow from them."""
 
 import math
-import numbers
-import operator
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from h5fast._arguments import seconds, whole_number
 from h5fast._layout import Layout
 
 MOST_THREADS = 1024
@@ -18,39 +17,6 @@ LARGE_ROW_BYTES = 2**17  # from here on, a write for each row costs less than a 
 LARGEST_BAND_BYTES = 2**30
 DEFAULT_BLOCKS = 32
 DEFAULT_BUFFER_BYTES = 2**28
-
-
-def whole_number(name: str, value: Any, low: int, high: int = 2**63 - 1) -> int:
-    """`value` as an int from `low` to `high`."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"expected a whole number for {name}, got {value!r}")
-    if not low <= value <= high:
-        raise ValueError(f"expected {name} from {low} to {high}, got {value}")
-    return operator.index(value)
-
-
-def optional_count(name: str, value: Any) -> int | None:
-    """`value` as a positive int, or None."""
-    return None if value is None else whole_number(name, value, 1)
-
-
-def seconds(name: str, value: Any, *, zero: bool) -> float | None:
-    """`value` as a duration; None for none, or an endless one."""
-    if value is not None and not isinstance(value, numbers.Real):
-        raise TypeError(f"expected seconds or None for {name}, got {value!r}")
-    if value is None or float(value) > 1e9:
-        return None
-    if not (float(value) > 0 or (zero and value == 0)):
-        raise ValueError(f"expected {name} to be {'0 or more' if zero else 'more than 0'} seconds, got {value}")
-    return float(value)
-
-
-def one_of(name: str, value: Any, choices: Sequence[str]) -> None:
-    """Refuse a `value` that is not among `choices`."""
-    if value not in choices:
-        raise ValueError(f"expected {name} to be one of {list(choices)}, got {value!r}")
 
 
 class Sizes(NamedTuple):

@@ -9,7 +9,8 @@ import os
 import h5py
 from h5py import h5f, h5fd, h5p
 
-from h5fast._pages import PAGE, Pages
+from h5fast._access import access_list
+from h5fast._pages import Pages
 
 
 class Overlay(Pages):
@@ -30,30 +31,3 @@ class Overlay(Pages):
     def image(self) -> bytes:
         """The whole content."""
         return bytes(self.get(0, self.size))
-
-
-def access_list(libver: int = h5f.LIBVER_V110) -> h5p.PropFAID:
-    """How h5fast opens the files that it owns: in a format that HDF5 1.10 reads, or an older one."""
-    access = h5p.create(h5p.FILE_ACCESS)
-    access.set_libver_bounds(libver, h5f.LIBVER_V18 if libver == h5f.LIBVER_EARLIEST else libver)
-    if libver == h5f.LIBVER_V110:
-        # A kill can tear a write only at a page boundary. This keeps every block of metadata that
-        # fits in a page within one.
-        access.set_alignment(200, PAGE)
-    access.set_file_locking(False, True)  # or any reader could keep the writer out
-    metadata_slots, slots, _, policy = access.get_cache()
-    access.set_cache(metadata_slots, slots, 0, policy)
-    return access
-
-
-def may_align(file: h5py.File) -> bool:
-    """Whether `file` keeps no list of free space.
-
-    Each aligned chunk would add its gap to that list, and HDF5 would search all of it for the next.
-    """
-    return file.id.get_create_plist().get_file_space_strategy()[0] == h5f.FSPACE_STRATEGY_AGGR
-
-
-def memory_file() -> h5py.File:
-    """A new file that exists only in memory."""
-    return h5py.File(f"h5fast-{os.urandom(16).hex()}", "w", driver="core", backing_store=False, rdcc_nbytes=0)

@@ -3,7 +3,8 @@
 import os
 from dataclasses import replace
 
-from h5fast._locks import Lock, put_file, remove_draft
+from h5fast._drafts import put_file, remove_draft
+from h5fast._locks import Lock, exists
 from h5fast._marker import Marker, read_marker
 from h5fast._overlay import Overlay
 from h5fast._reading import Reader
@@ -28,6 +29,34 @@ def runs_of_parts(folder: str, stem: str, suffix: str, first: int = 0) -> dict[s
                 marker = reader.marker_or_none()
             runs[path] = marker.run if marker and marker.kind == "part" else None
     return runs
+
+
+def replaced_runs(old: Lock | None) -> list[str]:
+    """The runs whose parts go when the file under `old` is replaced."""
+    if old is None:
+        return []
+    with Reader(old.path) as reader:
+        marker = reader.marker_or_none()
+    if marker is None or marker.kind != "master":
+        return []
+    own = set(runs_of_parts(os.path.dirname(old.path), *split_name(old.path)).values())
+    return [run for run in (marker.run, *marker.replaces) if run in own]
+
+
+def remove_parts(path: str, runs: list[str]) -> None:
+    for part, run in runs_of_parts(os.path.dirname(path), *split_name(path)).items() if runs else ():
+        if run in runs:
+            os.unlink(part)
+
+
+def split_name(path: str) -> tuple[str, str]:
+    return os.path.splitext(os.path.basename(path))
+
+
+def refuse_strangers(path: str, marker: Marker, first: int) -> None:
+    for part, run in runs_of_parts(os.path.dirname(path), marker.stem, marker.suffix, first).items():
+        if run != marker.run and run not in marker.replaces:
+            raise exists(part, f"the file is named like a part of {os.path.basename(path)}, but is not one")
 
 
 class Run:

@@ -1,23 +1,16 @@
 """`Recorder`: owns a run's files, so that they survive a crash and can be watched."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any
 
 from h5fast._appender import stream_appender
+from h5fast._arguments import one_of, optional_count
 from h5fast._columns import Column
-from h5fast._locks import Lock, StrPath, claim, put_file, remove_draft, resolve
-from h5fast._marker import Marker
-from h5fast._options import Options, one_of, optional_count
-from h5fast._parts import Run
-from h5fast._pipeline import Pipeline, Store
-from h5fast._recovery.survey import Survey, survey
-from h5fast._rolled import Rolled, remove_parts, replaced_runs, resume_run, start_run
-from h5fast._series import Series
-from h5fast._single import Single, add_streams, check_resumable
-from h5fast._sink import Sink
+from h5fast._locks import StrPath, resolve
+from h5fast._opening import Opening
+from h5fast._options import Options
+from h5fast._pipeline import Pipeline
 from h5fast._streams import Hook, Streams
 
 
@@ -52,15 +45,12 @@ class Recorder(Mapping[str, Any]):
             if hook is not None and not callable(hook):
                 raise TypeError(f"expected a function of the file for {name}, got {type(hook).__name__}")
         options = Options.checked(buffer_bytes, threads, timeout, flush_interval)
-        limits = (
-            optional_count("rows_per_file", rows_per_file),
-            optional_count("bytes_per_file", bytes_per_file),
-        )
+        limits = (optional_count("rows_per_file", rows_per_file), optional_count("bytes_per_file", bytes_per_file))
         self._path = resolve(path)
         with ExitStack() as undo:
             checked = Streams(streams)
             undo.callback(checked.close)
-            opening = _Opening(self._path, checked, setup, finish, bool(fsync), limits, undo)
+            opening = Opening(self._path, checked, setup, finish, bool(fsync), limits, undo)
             store, sinks = opening.open(mode)
             pipeline = Pipeline(f"the Recorder of {self._path}", store, options)
             buffers = [
@@ -108,65 +98,3 @@ class Recorder(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"<h5fast.Recorder {self._path!r}, {'closed' if self.closed else 'open'}, streams {list(self)}>"
-
-
-@dataclass
-class _Opening:
-    """Gets from whatever is at `path` to an open store. `undo` lets go of it all if that fails."""
-
-    path: str
-    streams: Streams
-    setup: Hook | None
-    finish: Hook | None
-    fsync: bool
-    limits: tuple[int | None, int | None]
-    undo: ExitStack
-
-    def open(self, mode: str) -> tuple[Store, Sequence[Sink]]:
-        old = claim(self.path, mode)
-        if old is None:
-            return self._create(None)
-        self.undo.callback(old.release)
-        if mode == "a" and os.fstat(old.fd).st_size:
-            return self._resume(old, survey(old.fd, self.path))
-        with old:
-            return self._create(old)
-
-    def _create(self, old: Lock | None) -> tuple[Store, Sequence[Sink]]:
-        if any(self.limits):
-            return self._rolled(*start_run(self.path, old, self.streams, self.setup, self.fsync))
-        image = self.streams.image(self.path, Marker("run", self.streams.names), self.setup)
-        replaced = replaced_runs(old)
-        lock = put_file(self.path, image, replace=old is not None, fsync=self.fsync)
-        self.undo.callback(lock.release)
-        remove_parts(self.path, replaced)
-        return self._single(lock)
-
-    def _resume(self, lock: Lock, found: Survey) -> tuple[Store, Sequence[Sink]]:
-        kind = found.marker.kind if found.marker else "run"
-        if kind in ("part", "stitched"):
-            raise ValueError(f"{self.path} is {'one part of a run' if kind == 'part' else 'stitched'}, not a run")
-        if (kind == "master") != any(self.limits):
-            need = "with" if kind == "master" else "without"
-            raise ValueError(f"{self.path} was begun {need} rows_per_file or bytes_per_file, and must go on so")
-        if found.marker and kind == "master":
-            run = Run(lock, found.marker, fsync=self.fsync)
-            self.undo.callback(lambda: run.lock.release())
-            return self._rolled(run, resume_run(run, found, self.streams))
-        missing = check_resumable(found, self.path, self.streams)
-        found.plan.apply()
-        remove_draft(self.path)
-        add_streams(lock, found.marker, self.streams, missing, self.fsync)
-        return self._single(lock)
-
-    def _single(self, lock: Lock) -> tuple[Store, Sequence[Sink]]:
-        sinks = [Sink() for _ in self.streams.paths]
-        return Single(lock, self.streams, sinks, self.finish, self.fsync), sinks
-
-    def _rolled(self, run: Run, template: bytes) -> tuple[Store, Sequence[Sink]]:
-        self.undo.callback(lambda: run.lock.release())
-        shelf = Rolled(run, self.streams, template, self.finish, self.fsync)
-        part = shelf.reopen()
-        earlier = run.totals()
-        sinks = [Sink(earlier[paths[0]]) for paths in self.streams.paths]
-        return Series(shelf, sinks, *self.limits, part), sinks

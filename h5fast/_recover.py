@@ -3,7 +3,8 @@
 import os
 from dataclasses import dataclass
 
-from h5fast._locks import Lock, StrPath, remove_draft, resolve
+from h5fast._drafts import remove_draft
+from h5fast._locks import Lock, StrPath, resolve
 from h5fast._parts import Run
 from h5fast._recovery.survey import survey
 from h5fast._virtual import missing_parts, source_files

@@ -9,11 +9,6 @@ class Slab:
     file: h5f.FileID
     space: Space | None
     def __init__(
-        self,
-        layout: Layout,
-        dataset: h5d.DatasetID,
-        file: h5f.FileID,
-        space: Space | None,
-        live: bool = False,
+        self, layout: Layout, dataset: h5d.DatasetID, file: h5f.FileID, space: Space | None, live: bool = False
     ) -> None: ...
     def flushed(self) -> None: ...

@@ -7,7 +7,8 @@ from typing import Any
 
 import h5py
 
-from h5fast._locks import StrPath, busy, claim, exists, is_edited, is_live, put_file, resolve
+from h5fast._drafts import put_file
+from h5fast._locks import StrPath, busy, claim, exists, is_edited, is_live, resolve
 from h5fast._marker import Marker, read_marker
 from h5fast._overlay import Overlay
 from h5fast._reading import Reader

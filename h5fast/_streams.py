@@ -6,11 +6,12 @@ from typing import Any
 import h5py
 from h5py import h5f
 
+from h5fast._access import memory_file
 from h5fast._appender import column_names
 from h5fast._columns import Column, check_match, create, with_chunks_of
 from h5fast._layout import Layout, describe
 from h5fast._marker import Marker, join
-from h5fast._overlay import Overlay, memory_file
+from h5fast._overlay import Overlay
 from h5fast._workshop import Workshop
 
 Hook = Callable[[h5py.File], object]

@@ -4,9 +4,9 @@ import os
 
 from h5py import h5d, h5f
 
+from h5fast._access import access_list
 from h5fast._disk import Space
 from h5fast._locks import Lock
-from h5fast._overlay import access_list
 from h5fast._slab import Slab
 from h5fast._streams import Streams
 from h5fast._tail import TailSlab

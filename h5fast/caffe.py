@@ -11,10 +11,12 @@ import h5py
 from h5py import h5f, h5z
 
 from h5fast._appender import TableAppender, column_names
+from h5fast._arguments import one_of, optional_count
 from h5fast._columns import Column
+from h5fast._drafts import Draft, put_file
 from h5fast._intake import append_method
-from h5fast._locks import Draft, Lock, StrPath, claim, exists, put_file, resolve
-from h5fast._options import Options, one_of, optional_count
+from h5fast._locks import Lock, StrPath, claim, exists, resolve
+from h5fast._options import Options
 from h5fast._overlay import Overlay
 from h5fast._pipeline import Pipeline
 from h5fast._series import Series, part_name, parts_in
@@ -77,10 +79,7 @@ def _check_column(name: str, column: Column) -> None:
 
 
 def _shard_rows(streams: Streams, rows_per_file: int | None, bytes_per_file: int | None) -> int:
-    rows, size = (
-        optional_count("rows_per_file", rows_per_file),
-        optional_count("bytes_per_file", bytes_per_file),
-    )
+    rows, size = (optional_count("rows_per_file", rows_per_file), optional_count("bytes_per_file", bytes_per_file))
     limits = [rows] if rows else []
     if size:
         limits.append(max(1, size // sum(layout.row_bytes for layout in streams.layouts.values())))

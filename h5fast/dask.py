@@ -9,11 +9,11 @@ from typing import Any
 import h5py
 import numpy as np
 
+from h5fast._access import memory_file
 from h5fast._appender import Appender, column_names
 from h5fast._columns import Column, create
 from h5fast._locks import StrPath, exists, resolve
 from h5fast._marker import Marker, join
-from h5fast._overlay import memory_file
 from h5fast._series import part_name, parts_in
 from h5fast._stitch import stitch
 

@@ -17,6 +17,7 @@ from h5py._objects import phil
 
 ROOT = Path(__file__).parent.parent
 FASHION = Path("/usr/share/datasets/fashion-mnist")
+ENVIRONMENT = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 PRELUDE = """
 import os, signal, sys, threading, time
 import h5py, numpy as np
@@ -43,6 +44,13 @@ def python(code, *args, status=0, **options):
     done = subprocess.run(command(code, *args), capture_output=True, text=True, **options)
     assert done.returncode == status, f"status {done.returncode}\n{done.stderr}"
     return done
+
+
+def example(name, *args, cwd=None):
+    command = ["sh" if name.endswith(".sh") else sys.executable, ROOT / "examples" / name, *args]
+    done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, cwd=cwd)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 @contextlib.contextmanager

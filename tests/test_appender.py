@@ -8,23 +8,9 @@ import numpy as np
 import pytest
 from h5py import h5d, h5p, h5s
 from support import dumped, eventually, frames, read, same, small_disk, stalled
+from writers import THREADS, feed, fill_until_refused
 
 import h5fast
-
-THREADS = pytest.mark.parametrize("threads", [0, 2])
-
-
-def feed(appender, rows, seed=0):
-    """Add `rows` by a random mix of calls, reusing the memory of each at once."""
-    random, at = np.random.default_rng(seed), 0
-    while at < len(rows):
-        count = int(random.choice([1, 1, 1, 2, 7, 60, 400]))
-        batch = rows[at : at + count].copy()
-        appender.append(batch[0]) if count == 1 else appender.extend(batch)
-        batch[...] = 0
-        at += len(batch)
-        if random.random() < 0.1:
-            appender.flush()
 
 
 @THREADS
@@ -290,14 +276,6 @@ def test_forgetting_to_close_warns_and_loses_nothing(file):
     with pytest.warns(ResourceWarning, match="'/x' was not closed"):
         del appender
     assert dataset[()].tolist() == [1]
-
-
-def fill_until_refused(appender, rows):
-    with pytest.raises(OSError) as caught:
-        for row in rows:
-            appender.append(row)
-        appender.flush()
-    return caught.value.errno
 
 
 @THREADS

@@ -6,8 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from support import FASHION, need, read, same, snapshot
-from test_examples import example
+from support import FASHION, example, need, read, same, snapshot
 
 import h5fast
 from h5fast import Column

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 from support import background, eventually, frames, read, same
-from test_recorder import LIVE, ROLLING, record
+from writers import LIVE, ROLLING, record
 
 import h5fast
 

@@ -1,26 +1,16 @@
 """The examples, and every code block of the README and the docs."""
 
 import gzip
-import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from support import FASHION, ROOT, h5dump, need, python, read, same
+from support import ENVIRONMENT, FASHION, ROOT, example, h5dump, need, python, read, same
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-ENVIRONMENT = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-
-
-def example(name, *args, cwd=None):
-    command = ["sh" if name.endswith(".sh") else sys.executable, ROOT / "examples" / name, *args]
-    done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, cwd=cwd)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def test_instrument(path):

@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 from support import background, eventually, same
-from test_recorder import LIVE, ROLLING, X, record
+from writers import LIVE, ROLLING, X, record
 
 import h5fast
 from h5fast import Column, Recorder, follow

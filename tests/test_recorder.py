@@ -7,26 +7,10 @@ import h5py
 import numpy as np
 import pytest
 from support import background, dumped, frames, python, read, same, small_disk, snapshot
-from test_appender import THREADS, feed, fill_until_refused
+from writers import LIVE, ROLLING, THREADS, X, feed, fill_until_refused, record
 
 import h5fast
 from h5fast import Column, Recorder
-
-X = {"x": Column((), "i8")}
-ROLLING = pytest.mark.parametrize("rolling", [{}, {"rows_per_file": 70}], ids=["one file", "rolling"])
-LIVE = """
-    run = h5fast.Recorder(sys.argv[1], {"x": h5fast.Column((), "i8")}, **eval(sys.argv[2]))
-    run["x"].extend(range(100))
-    run.flush()
-    print(flush=True)
-    input()
-    run.close()
-"""
-
-
-def record(path, rows, mode="x", streams=X, **options):
-    with Recorder(path, streams, mode, **options) as run:
-        run["x"].extend(rows)
 
 
 def test_streams_and_hooks(path):

@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 from support import background, dumped, read, same, snapshot
-from test_recorder import LIVE, record
+from writers import LIVE, record
 
 import h5fast
 from h5fast import Column, stitch

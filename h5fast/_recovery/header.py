@@ -65,12 +65,7 @@ def read_header(plan: Plan, address: int, name: str) -> Header | None:
     if torn:
         if header is None or torn != [header.address]:
             raise Damage(f"{what} has a wrong checksum")
-        _mend(
-            plan,
-            header,
-            found[DATASPACE].block,
-            index_at if found[LAYOUT].address == header.address else None,
-        )
+        _mend(plan, header, found[DATASPACE].block, index_at if found[LAYOUT].address == header.address else None)
         plan.repairs.append(f"Mended the header of {name!r}, which the kill had torn.")
         return read_header(plan, address, name)
     return header

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import h5py
 from h5py import h5l, h5z
 
+from h5fast._layout import filters_of
 from h5fast._marker import Marker, read_marker
 from h5fast._recovery.header import Header, read_header
 from h5fast._recovery.index import Index
@@ -133,9 +134,8 @@ def _read_suspects(dataset: h5py.Dataset, index: Index) -> None:
     """A filter refuses to decode what a wrong entry points at."""
     if not index.suspect:
         return
-    creation = dataset.id.get_create_plist()
-    for i in range(creation.get_nfilters()):
-        if not h5z.filter_avail(number := creation.get_filter(i)[0]):
+    for number, _, _ in filters_of(dataset):
+        if not h5z.filter_avail(number):
             raise Damage(f"checking {index.what} needs filter {number}; `import hdf5plugin` first")
     header = index.header
     rows = header.chunk[header.axis]
