@@ -4,6 +4,7 @@
 as h5py would convert them; shapes are checked either way.
 """
 
+import datetime
 import math
 import numbers
 import reprlib
@@ -19,6 +20,13 @@ from numpy.typing import NDArray
 from h5fast._rules import Rule
 
 Shape = tuple[int, ...]
+
+_TIMES: dict[str, tuple[type, ...]] = {
+    "M": (np.datetime64, datetime.date, str, bytes, type(None)),
+    "m": (np.timedelta64, datetime.timedelta, int, type(None)),
+}
+_SHORT = reprlib.Repr()
+_SHORT.maxother = _SHORT.maxstring = 60
 
 
 def cast(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
@@ -43,7 +51,9 @@ def squeezed(shape: Shape) -> Shape:
 
 
 def _wrong_kind(where: str, expected: str, value: Any) -> TypeError:
-    return TypeError(f"{where}: expected {expected}, got {type(value).__name__} {reprlib.repr(value)}")
+    is_time = isinstance(value, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64)
+    hint = "; convert it, or make the column with h5py.opaque_dtype" if is_time and "64[" not in expected else ""
+    return TypeError(f"{where}: expected {expected}, got {type(value).__name__} {_SHORT.repr(value)}{hint}")
 
 
 def _shaped(array: NDArray[Any], shape: Shape, where: str) -> NDArray[Any]:
@@ -181,7 +191,7 @@ def _encoded(value: Any, rule: Rule, where: str) -> bytes:
         return value.encode(rule.encoding)
     except UnicodeEncodeError:
         hint = "; h5py.string_dtype('utf-8', ...) holds any text" if rule.encoding == "ascii" else ""
-        raise ValueError(f"{where}: expected {rule.encoding} text, got {reprlib.repr(value)}{hint}") from None
+        raise ValueError(f"{where}: expected {rule.encoding} text, got {_SHORT.repr(value)}{hint}") from None
 
 
 def _strings(value: Any, rule: Rule, shape: Shape, where: str) -> list[bytes]:
@@ -192,7 +202,7 @@ def _strings(value: Any, rule: Rule, shape: Shape, where: str) -> list[bytes]:
 
 def _refuse_null(string: bytes, where: str) -> None:
     if b"\0" in string:
-        raise ValueError(f"{where}: expected no null byte in a terminated string, got {reprlib.repr(string)}")
+        raise ValueError(f"{where}: expected no null byte in a terminated string, got {_SHORT.repr(string)}")
 
 
 def _text(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
@@ -203,7 +213,7 @@ def _text(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDA
     strings = [string.rstrip(b"\0") for string in _strings(value, rule, shape, where)]
     for string in strings if strict else ():
         if len(string) > size:
-            raise ValueError(f"{where}: expected at most {size} bytes, got {len(string)}: {reprlib.repr(string)}")
+            raise ValueError(f"{where}: expected at most {size} bytes, got {len(string)}: {_SHORT.repr(string)}")
         if rule.narrowed:
             _refuse_null(string, where)
         if rule.pad == h5t.STR_SPACEPAD and string.endswith(b" "):
@@ -273,19 +283,33 @@ def _by_name(value: Any, rule: Rule, where: str) -> Any:
     return dict(zip(rule.fields, items, strict=True))
 
 
-def _opaque(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
-    """Bytes of a fixed length, and the times that `h5py.opaque_dtype` stores."""
+def _time(value: Any, rule: Rule, where: str) -> Any:
+    """One element of an object array as a numpy time, in its own unit."""
+    value = getattr(value, "asm8", value)  # numpy would take pandas's times for Python's, and drop the nanoseconds
+    if not isinstance(value, _TIMES[rule.dtype.kind]):
+        if isinstance(value, np.datetime64) and np.isnat(value):  # pandas has one NaT for both kinds
+            return rule.dtype.type("NaT", np.datetime_data(rule.dtype))
+        raise _wrong_kind(where, str(rule.dtype), value)
+    return rule.dtype.type(value)
+
+
+def _times(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
     array = _shaped(np.asarray(value), shape, where)
-    if array.dtype.kind == "O" and rule.dtype.kind in "mM":
-        array = array.astype(rule.dtype.kind + "8")
-    if array.dtype.kind in "SV" and rule.dtype.kind == "V" and array.itemsize == rule.dtype.itemsize:
-        return np.ascontiguousarray(array).view(rule.dtype)
-    if array.dtype.kind != rule.dtype.kind or rule.dtype.kind == "V":
+    if array.dtype.kind == "O":
+        return np.array([_times(_time(each, rule, where), rule, (), strict, where) for each in array.flat], rule.dtype)
+    if array.dtype.kind != rule.dtype.kind:
         raise _wrong_kind(where, str(rule.dtype), value)
     result = array.astype(rule.dtype)
     if strict and result.astype(array.dtype).tobytes() != array.tobytes():
-        raise ValueError(f"{where}: expected values that {rule.dtype} holds exactly, got {reprlib.repr(value)}")
+        raise ValueError(f"{where}: expected values that {rule.dtype} holds exactly, got {_SHORT.repr(value)}")
     return result
+
+
+def _opaque(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
+    array = _shaped(np.asarray(value), shape, where)
+    if array.dtype.kind not in "SV" or array.itemsize != rule.dtype.itemsize:
+        raise _wrong_kind(where, str(rule.dtype), value)
+    return np.ascontiguousarray(array).view(rule.dtype)
 
 
 def _references(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
@@ -306,6 +330,7 @@ _CASTS = {
     "vtext": _vtext,
     "ragged": _ragged,
     "record": _record,
+    "time": _times,
     "opaque": _opaque,
     "ref": _references,
 }

@@ -147,6 +147,8 @@ def _info(args: argparse.Namespace) -> int:
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         for line in table:
             print("  ".join(map(str.ljust, line, widths)).rstrip())
+        if report["state"] == "needs recovery":
+            print("`h5fast recover` mends it.")
         for part in report["missing_parts"]:
             print(f"missing part: {part}")
     return int(bool(report["missing_parts"]))

@@ -16,6 +16,7 @@ from h5fast._layout import filters_of
 CHUNK_BYTES = 2**16
 MOST_CHUNK_BYTES = 2**32 - 1
 MOST_AXES = 32
+_AXIS = "each axis of row_shape (the shape of one row, without the axis that grows)"
 
 
 class Column:
@@ -32,7 +33,7 @@ class Column:
         **h5py_options: Any,
     ) -> None:
         axes = row_shape if isinstance(row_shape, Iterable) else (row_shape,)
-        self.row_shape = tuple(whole_number("an axis of row_shape", n, 1) for n in axes)
+        self.row_shape = tuple(whole_number(_AXIS, n, 1) for n in axes)
         if len(self.row_shape) >= MOST_AXES:
             raise ValueError(f"expected at most {MOST_AXES - 1} axes in row_shape, got {len(self.row_shape)}")
         self.dtype = _storable(dtype)
@@ -56,6 +57,10 @@ def _storable(dtype: Any) -> np.dtype[Any]:
     dtype = np.dtype(dtype)
     if dtype.kind == "U" or not dtype.itemsize:
         raise TypeError(f"HDF5 has no type for {dtype!r}; for text, use h5py.string_dtype('utf-8', length)")
+    if dtype.kind in "mM" and not h5py.check_opaque_dtype(dtype):
+        raise TypeError(f"HDF5 has no type for {dtype!r}; store numbers, or use h5py.opaque_dtype(np.{dtype!r})")
+    for name in dtype.names or ():
+        _storable(dtype[name].base)
     return dtype
 
 

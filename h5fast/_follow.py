@@ -24,7 +24,7 @@ POLL_SECONDS = 0.01
 RETRY_SECONDS = 1.0
 
 
-class _NoSuchStream(KeyError):
+class NoSuchStreamError(KeyError):
     def __str__(self) -> str:
         return str(self.args[0])
 
@@ -52,7 +52,7 @@ def _batches(follower: "_Follower", timeout: float | None) -> Generator[Any, Non
                 fine = time.monotonic()
             except BlockingIOError:  # the writer is editing the metadata
                 fine = time.monotonic()
-            except (WriterLostError, _NoSuchStream, PermissionError, IsADirectoryError):
+            except (WriterLostError, NoSuchStreamError, PermissionError, IsADirectoryError):
                 raise
             except (OSError, KeyError, RuntimeError):
                 if time.monotonic() - fine > RETRY_SECONDS:
@@ -62,7 +62,8 @@ def _batches(follower: "_Follower", timeout: float | None) -> Generator[Any, Non
                 news = fine = time.monotonic()
             elif not follower.ended:
                 if timeout is not None and time.monotonic() - news >= timeout:
-                    raise TimeoutError(errno.ETIMEDOUT, f"no new rows for {timeout} s", follower.path)
+                    absent = "new rows" if os.path.exists(follower.path) else "such file"
+                    raise TimeoutError(errno.ETIMEDOUT, f"no {absent} for {timeout} s", follower.path)
                 time.sleep(POLL_SECONDS)
     finally:
         follower.leave()
@@ -198,6 +199,6 @@ class _Follower:
         wanted = {name: each for name, each in members.items() if isinstance(each, h5py.Dataset) and each.shape}
         if marker or not wanted:
             known = f"; its streams are {list(marker.streams)}" if marker else ""
-            raise _NoSuchStream(f"{file.filename} has no stream {self.stream!r}{known}")
+            raise NoSuchStreamError(f"{file.filename} has no stream {self.stream!r}{known}")
         growing = {name: each for name, each in wanted.items() if each.maxshape[0] != len(each)} or wanted
         return growing, list(growing.values())

@@ -1,12 +1,14 @@
 """Keeps a forked child from harming the files that its parent writes.
 
 A child inherits HDF5's cached state and flushes it when it exits, over whatever the parent has
-written since. So in the child, each writable descriptor of a guarded file is pointed at /dev/null.
-That also drops the child's share of any lock.
+written since. So in the child, each writable descriptor of a guarded file is pointed at a nameless
+scratch file. That also drops the child's share of any lock.
 """
 
+import contextlib
 import fcntl
 import os
+import tempfile
 import weakref
 
 from h5py._objects import phil
@@ -33,16 +35,27 @@ def _disarm_child() -> None:
     _guards.clear()
     if not identities:
         return
-    # Write-only: reads then fail, where a read-write one would feed HDF5 zeros.
-    null = os.open(os.devnull, os.O_WRONLY)
-    for fd in map(int, os.listdir("/dev/fd")):
-        try:
-            status, flags = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL)
-        except OSError:  # the descriptor that listed the folder
-            continue
-        if (status.st_dev, status.st_ino) in identities and flags & os.O_ACCMODE != os.O_RDONLY:
-            os.dup2(null, fd, inheritable=False)
-    os.close(null)
+    fds = [fd for fd in map(int, os.listdir("/dev/fd")) if _writes_to(fd, identities)]
+    _redirect(fds, os.devnull)
+    # That keeps the files safe. But HDF5 truncates a file as it closes it, which /dev/null refuses,
+    # and after a failed close it crashes.
+    with contextlib.suppress(OSError), tempfile.NamedTemporaryFile() as scratch:
+        _redirect(fds, scratch.name)
+
+
+def _writes_to(fd: int, identities: set[tuple[int, int]]) -> bool:
+    try:
+        status, flags = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL)
+    except OSError:  # the descriptor that listed the folder
+        return False
+    return (status.st_dev, status.st_ino) in identities and flags & os.O_ACCMODE != os.O_RDONLY
+
+
+def _redirect(fds: list[int], path: str) -> None:
+    target = os.open(path, os.O_WRONLY)  # reads then fail, where they would otherwise feed HDF5 zeros
+    for fd in fds:
+        os.dup2(target, fd, inheritable=False)
+    os.close(target)
 
 
 # With the lock, no worker is inside HDF5 at the fork. h5py itself takes it only from 3.14 on.

@@ -22,6 +22,8 @@ _FLOCK = struct.Struct("@hhqqi4x")  # type, whence, start, length, pid
 # Far past any data, for file systems whose locks are mandatory. Whoever changes the file locks
 # this byte; a writer of rows locks the next one too.
 _OWNER_BYTE = 2**62
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+_MODE_X = "the file exists, and the mode is 'x'; 'a' goes on in it, even after a crash, and 'w' replaces it"
 
 
 def resolve(path: StrPath) -> str:
@@ -92,6 +94,10 @@ class Lock:
                 _fcntl(self.fd, "F_OFD_SETLK", fcntl.F_WRLCK, _OWNER_BYTE, 2 if writer else 1)
             except OSError as error:
                 self._close()
+                if error.errno in _NO_LOCKS:
+                    if create:  # no one can be using a draft here
+                        os.unlink(path)
+                    raise OSError(error.errno, f"cannot be locked: {error.strerror}; use a local disk", path) from None
                 raise busy(path) if error.errno in (errno.EAGAIN, errno.EACCES) else error from None
             if is_at(self.fd, path):
                 return
@@ -120,7 +126,7 @@ def claim(path: str, mode: str) -> Lock | None:
         if mode != "x":
             return Lock(path)
         with open(path, "rb") as file:
-            raise (busy(path) if is_live(file.fileno()) else exists(path, "the file exists, and the mode is 'x'"))
+            raise (busy(path) if is_live(file.fileno()) else exists(path, _MODE_X))
     except FileNotFoundError:
         if not os.path.isdir(os.path.dirname(path)):
             raise

@@ -45,11 +45,18 @@ def _reader(fd: int, is_pipe: bool) -> Iterator[Callable[[memoryview], int]]:
     # A pipe is locked while it is copied from. Moving its pages to one of our own first, which
     # copies nothing, lets the source write while we read.
     ours, inlet = os.pipe()
+
+    def read(view: memoryview) -> int:
+        count, done = os.splice(fd, inlet, len(view)), 0
+        while done < count:  # a pipe in packet mode gives one packet for each read
+            done += os.readv(ours, [view[done:count]])
+        return count
+
     try:
         for each in (fd, ours):
-            with contextlib.suppress(PermissionError):
+            with contextlib.suppress(OSError):  # past the user's limit, or fuller than this already
                 fcntl.fcntl(each, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-        yield lambda view: os.readv(ours, [view[: os.splice(fd, inlet, len(view))]])
+        yield read
     finally:
         os.close(ours)
         os.close(inlet)

@@ -65,7 +65,10 @@ class Recorder(Mapping[str, Any]):
         }
 
     def __getitem__(self, name: str) -> Any:
-        return self._appenders[name]
+        try:
+            return self._appenders[name]
+        except KeyError:
+            raise KeyError(f"no stream {name!r}; the streams are {list(self)}") from None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._appenders)

@@ -13,7 +13,7 @@ from h5fast._streams import Streams
 
 def check_resumable(found: Survey, path: str, streams: Streams) -> list[str]:
     """Refuse a file that cannot take these streams safely. Returns the datasets that it lacks."""
-    advice = "append to it with h5fast.Appender"
+    advice = "append to it with h5fast.Appender, or start a new file"
     if not found.superblock.is_modern:
         raise ValueError(f"{path} is in a format from before SWMR, which a Recorder needs; {advice}")
     with found.plan.overlay.open(path, "r") as file:

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 from h5py import h5t
 
-Kind = Literal["int", "bool", "float", "complex", "text", "vtext", "ragged", "record", "opaque", "ref"]
+Kind = Literal["int", "bool", "float", "complex", "text", "vtext", "ragged", "record", "time", "opaque", "ref"]
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ def rule_of(file_type: h5t.TypeID, dtype: np.dtype[Any]) -> Rule:
         return _float_rule(file_type, dtype)
     if dtype.kind == "c":
         return Rule("complex", dtype, low=np.finfo(dtype).min, high=np.finfo(dtype).max)
+    if dtype.kind in "mM":  # as `h5py.opaque_dtype` stores them
+        return Rule("time", dtype)
     return Rule("ref" if dtype.kind == "O" else "opaque", dtype)
 
 

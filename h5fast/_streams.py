@@ -89,6 +89,11 @@ class Streams:
 
     def _match(self, file: h5py.File, path: str) -> None:
         dataset = file[path]
+        if (chunks := getattr(dataset, "chunks", None)) and chunks[1:] != dataset.shape[1:]:
+            raise ValueError(
+                f"dataset {path!r}: expected chunks of whole rows, found {chunks}; "
+                "append to it with h5fast.Appender, or start a new file"
+            )
         if (column := with_chunks_of(dataset, self.columns[path])) is not self.columns[path]:
             self._model(path, column)
         model, virtual = self._scratch[path], getattr(dataset, "is_virtual", False)

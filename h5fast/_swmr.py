@@ -1,5 +1,6 @@
 """A file that h5fast owns, open for rows."""
 
+import errno
 import os
 
 from h5py import h5d, h5f
@@ -19,6 +20,7 @@ class OwnFile:
         self, lock: Lock, streams: Streams, *, swmr: bool = True, fsync: bool = False, align: bool = True
     ) -> None:
         self.lock, self._swmr, self._fsync = lock, swmr, fsync
+        self._failed_sync = 0  # its errno
         self.rows: dict[str, int] = {}  # set by `finalize`
         self.slabs: list[list[Slab]] = []
         self._datasets: dict[str, h5d.DatasetID] = {}
@@ -50,7 +52,17 @@ class OwnFile:
                 for slab in slabs:
                     slab.flushed()
         if self._fsync:
+            self._reach_device()
+
+    def _reach_device(self) -> None:
+        """Linux reports a failed write-back once and drops the pages, so a second try would succeed falsely."""
+        try:
             os.fdatasync(self.lock.fd)
+        except OSError as error:
+            self._failed_sync = error.errno or errno.EIO
+        if number := self._failed_sync:
+            message = f"{os.strerror(number)}: rows since the last completed flush may not be on the device"
+            raise OSError(number, message, self.lock.path)
 
     def finalize(self) -> None:
         if not self.slabs:

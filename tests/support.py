@@ -64,6 +64,13 @@ def background(code, *args):
             child.kill()
 
 
+def preloading(source, folder):
+    """An environment in which the functions of a C file in tests/ stand before the system's."""
+    library = folder / "shim.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, ROOT / "tests" / source, "-ldl"], check=True)
+    return {**os.environ, "LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {library}"}
+
+
 def read(path, name="x"):
     with h5py.File(path) as file:
         return file[name][()]

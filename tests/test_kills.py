@@ -1,12 +1,11 @@
 """Promise 6: after a kill at any instant, `recover` gives back every flushed row."""
 
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
 from killing import CASES
-from support import h5dump, python
+from support import h5dump, preloading, python
 
 HERE = Path(__file__).parent
 SCRIPT = """
@@ -20,9 +19,7 @@ SCRIPT = """
 
 @pytest.fixture(scope="session")
 def shim(tmp_path_factory):
-    library = tmp_path_factory.mktemp("shim") / "cut_short.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, HERE / "cut_short.c", "-ldl"], check=True)
-    return {**os.environ, "LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {library}"}
+    return preloading("cut_short.c", tmp_path_factory.mktemp("shim"))
 
 
 @pytest.mark.parametrize("threads", [0, 2])

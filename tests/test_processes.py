@@ -109,6 +109,20 @@ def test_a_forked_child_harms_nothing(run, path):
     same(read(path), np.arange(50_010))
 
 
+def test_a_child_forked_before_any_write_exits_cleanly(run, path):
+    """The file is then shorter than HDF5 means it to be, and closing it truncates."""
+    code = """
+        x = make()
+        if not os.fork():
+            sys.exit(0)
+        assert os.wait()[1] == 0
+        x.append(1)
+        close(x)
+    """
+    run(code)
+    same(read(path), [1])
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 @pytest.mark.parametrize("threads", [0, 2])
 def test_a_multiprocessing_child_that_forgets_to_close(tmp_path, path, method, threads):

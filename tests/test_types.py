@@ -2,7 +2,9 @@
 
 import array
 import collections
+import contextlib
 import datetime
+import sys
 from decimal import Decimal
 from fractions import Fraction
 
@@ -367,6 +369,36 @@ def test_variable_length_strings(file, write):
     assert write(pairs, [["a", "bc"], np.array(["d", "é"])]).tolist() == [[b"a", b"bc"], [b"d", "é".encode()]]
 
 
+def test_variable_length_strings_are_checked_before_they_are_held(file):
+    text, plain = h5fast.create_dataset(file, "text", (), str), h5fast.create_dataset(file, "plain", (), bytes)
+    for bad in ("\0", b"a\0", "é\0", "\U0001f600\0", "a\udc80"):
+        refused(text, "\U0001f600", bad)
+    refused(plain, "a", "é", match="ascii")
+    assert set(text.asstr()[()]) == {"\U0001f600"}
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+def test_a_table_of_strings_stays_whole_and_bounded(file, threads):
+    record = np.dtype([("n", "u1"), ("note", h5py.string_dtype())])
+    columns = {
+        "word": h5fast.create_dataset(file, "word", (), str, chunk_rows=64),
+        "entry": h5fast.create_dataset(file, "entry", 2, record, chunk_rows=64),
+    }
+    words = ["é" * (i % 300) + str(i) for i in range(5000)]
+    dropped = "dropped" * len(words)
+    references = sys.getrefcount(dropped)
+    with h5fast.TableAppender(columns, threads=threads, buffer_bytes=100_000) as table:
+        for i, word in enumerate(words):
+            table.append(word=word, entry=[(i % 256, word), (0, "")])
+            if i % 50 == 0:
+                with contextlib.suppress(ValueError):
+                    table.append(word=dropped, entry=[(0, dropped), (256, "")])
+        assert table.stats.peak_buffered_bytes <= 100_000
+    assert sys.getrefcount(dropped) == references
+    assert file["word"].asstr()[()].tolist() == [note.decode() for note in file["entry"]["note"][:, 0]] == words
+    same(file["entry"]["n"][:, 0], np.arange(5000) % 256)
+
+
 def test_variable_length_arrays(file, write):
     dataset = h5fast.create_dataset(file, "x", (), h5py.vlen_dtype("i2"))
     stored = write(dataset, [[1, 2, 3], [], np.array([4.0]), np.arange(6)[::2], (7, 8)])
@@ -388,6 +420,33 @@ def test_records_with_variable_length_fields(file, write):
         (1, "é".encode(), [1, 2]),
         (2, b"", [3]),
     ]
+
+
+def test_pandas_times_keep_their_nanoseconds(file, write):
+    pandas = pytest.importorskip("pandas")
+    instant, span = pandas.Timestamp("2024-01-02 03:04:05.123456789"), pandas.Timedelta(1999, "ns")
+    for kind, rows, numbers in [
+        ("M8", [instant, instant.tz_localize("Etc/GMT-1"), pandas.NaT], [1704164645123456789, 1704161045123456789]),
+        ("m8", [span, [span], pandas.NaT], [1999, 1999]),
+    ]:
+        fine = h5fast.create_dataset(file, kind, (), h5py.opaque_dtype(np.dtype(f"{kind}[ns]")))
+        assert write(fine, rows).view("i8").tolist() == [*numbers, -(2**63)]
+        coarse = h5fast.create_dataset(file, f"{kind} in us", (), h5py.opaque_dtype(np.dtype(f"{kind}[us]")))
+        refused(coarse, pandas.NaT, rows[0], match="holds exactly")
+    refused(file["M8"], instant, span, TypeError)
+    refused(h5fast.create_dataset(file, "seconds"), 1, instant, TypeError, "opaque_dtype")
+
+
+def test_common_mistakes_are_named(file):
+    dataset = h5fast.create_dataset(file, "x", 3)
+    for call, value in [(dataset.append, np.ones((4, 3))), (dataset.extend, np.ones(3))]:
+        with pytest.raises(ValueError, match="append takes one row, and extend several"):
+            call(value)
+    with pytest.raises(ValueError, match="without the axis that grows"):
+        h5fast.Column((0, 3))
+    for dtype in ("M8[ns]", [("t", "m8[s]", 2)]):
+        with pytest.raises(TypeError, match="opaque_dtype"):
+            h5fast.Column((), dtype)
 
 
 def test_opaque_times_and_references(file, write):

@@ -74,14 +74,15 @@ cdef class Space:
         # Anyone's H5Fflush may truncate the file, which frees the reserve. So it is trusted only
         # while the file has hardly grown.
         if not error and (need > self.reserved or end + more - self.last_end > SLACK // 2):
-            extra = SLACK // 4
-            if ahead and need > self.reserved:
+            extra = SLACK // 4 if need > self.reserved else 0
+            if ahead and extra:
                 extra = max(extra, min(end - self.first_end, MOST_AHEAD, free_bytes(self.fd) // 8))
-            error = claim(self.fd, start, need + extra if need > self.reserved else need)
+            error = claim(self.fd, start, need + extra)
+            if error and extra:  # a quota does not show in the count of free blocks
+                extra, error = 0, claim(self.fd, start, need)
             if not error:
                 self.last_end = end
-                if need > self.reserved:
-                    self.reserved = need + extra
+                self.reserved = max(self.reserved, need + extra)
         if error:
             raise OSError(error, f"{os.strerror(error)}: no room for {need - end} more bytes", self.name)
         return 0

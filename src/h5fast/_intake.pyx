@@ -86,7 +86,7 @@ cdef class Intake:
         if len(positional) + len(named) != len(names) or not all([name in named for name in rest]):
             raise TypeError(
                 f"expected one value for each of {list(names)}, got {len(positional)} by position "
-                f"and {list(named)} by name"
+                f"and {list(named)} by name; give each column as an argument of its own, as in append(*row)"
             )
         return [*positional, *[named[name] for name in rest]]
 

@@ -353,10 +353,10 @@ cdef class Packer:
 
     cdef Py_ssize_t weigh(self, const char* row) noexcept:
         """The memory of the strings that a row refers to, once `pack` has written it."""
-        cdef Py_ssize_t i, field, weight = 0
+        cdef Py_ssize_t _, field, weight = 0
         cdef PyObject* text
         cdef Packer member
-        for i in range(self.count if self.kind in (VARIABLE_TEXT, RECORD) else 0):
+        for _ in range(self.count if self.kind in (VARIABLE_TEXT, RECORD) else 0):
             if self.kind == RECORD:
                 for field in range(len(self.members)):
                     member = <Packer>self.members[field]

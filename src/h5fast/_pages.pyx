@@ -4,7 +4,7 @@ HDF5 calls these methods through h5py's driver for file objects, and cannot surv
 from them. Being compiled, they never run a signal handler, so Ctrl-C raises none.
 """
 
-from libc.errno cimport errno
+from libc.errno cimport EINTR, errno
 from libc.string cimport memcpy, memset
 from posix.unistd cimport pread
 
@@ -50,12 +50,14 @@ cdef class Pages:
         cdef Py_ssize_t page, count = 1, done = 0
         cdef bytearray content
         cdef bytes pinned
+        cdef int error = 0
         with nogil:
-            while self.fd >= 0 and done < size and count > 0:
+            while self.fd >= 0 and done < size and count and error in (0, EINTR):
                 count = pread(self.fd, out + done, size - done, start + done)
+                error = errno if count < 0 else 0
                 done += max(count, 0)
-        if count < 0:
-            raise OSError(errno, os.strerror(errno))
+        if error:
+            raise OSError(error, os.strerror(error))
         memset(out + done, 0, size - done)
         for page in range(start // PAGE_BYTES, (start + size) // PAGE_BYTES + 1 if self.pages else 0):
             content = self.pages.get(page)

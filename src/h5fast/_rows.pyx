@@ -53,6 +53,7 @@ cdef class Codec:
         if type(value) is cnp.ndarray:
             if self.packer.is_ready(value, 0):
                 return value
+            self.refuse_mix_up(value, 0)
         elif self.takes_bytes and is_bytes(value):
             return self.from_bytes(value, 1)
         elif self.rule.kind != "ragged":
@@ -77,6 +78,7 @@ cdef class Codec:
                 return self.checked(values, (len(values[names[0]]), *self.rule.shape))
         elif hasattr(values, "__array__") or type(values) is memoryview:
             values = np.asanyarray(values)
+            self.refuse_mix_up(values, 1)
             if values.ndim and len(values) and values.dtype.kind != "O" and self.rule.kind != "ragged":
                 return self.checked(values, (len(values), *self.rule.shape))
         if (
@@ -96,6 +98,16 @@ cdef class Codec:
             else:
                 memcpy(out, cnp.PyArray_BYTES(one), self.row_bytes)
         return array
+
+    cdef int refuse_mix_up(self, object value, int axis) except -1:
+        """Name the mistake of giving numeric rows to `append` (`axis` 0), or one row to `extend` (1)."""
+        if self.rule.kind in ("int", "bool", "float", "complex") and cnp.PyArray_NDIM(value) and value.size:
+            if not self.packer.fits(value, axis) and self.packer.fits(value, 1 - axis):
+                raise ValueError(
+                    f"{self.where}: expected {'rows of ' if axis else ''}shape {self.rule.shape}, got shape "
+                    f"{value.shape}; append takes one row, and extend several"
+                )
+        return 0
 
     cdef cnp.ndarray from_bytes(self, object raw, Py_ssize_t count):
         view = memoryview(raw)

@@ -1,0 +1,86 @@
+"""The errors and short results that the manuals allow, and a local disk seldom gives."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import preloading, python, read, same
+from writers import record
+
+
+@pytest.fixture(scope="module")
+def refusing(tmp_path_factory):
+    return preloading("refusing.c", tmp_path_factory.mktemp("shim"))
+
+
+def test_rows_fill_a_quota(path, refusing):
+    code = """
+        import errno
+        os.environ["QUOTA"] = "12000000"
+        x = h5fast.Appender(h5fast.create_dataset(h5py.File(sys.argv[1], "w"), "x", 2**15, "i4"))
+        try:
+            for i in range(200):
+                x.append(np.full(2**15, i, "i4"))
+        except OSError as error:
+            assert error.errno == errno.EDQUOT
+        x.close(discard=True)
+    """
+    python(code, path, env=refusing)
+    rows = read(path)
+    assert 11.5e6 < rows.nbytes < 12e6
+    same(rows[:, -1], range(len(rows)))
+
+
+def test_a_file_system_that_cannot_reserve(path, refusing):
+    code = """
+        with h5fast.Recorder(sys.argv[1], {"x": h5fast.Column()}) as run:
+            run["x"].extend(np.arange(10**6))
+    """
+    python(code, path, env={**refusing, "NO_FALLOCATE": "1"})
+    same(read(path), np.arange(10**6))
+
+
+def test_a_file_system_without_locks(path, refusing):
+    done = python(
+        "h5fast.Recorder(sys.argv[1], {'x': h5fast.Column()})", path, status=1, env={**refusing, "NO_LOCKS": "1"}
+    )
+    assert "cannot be locked" in done.stderr and "run.h5" in done.stderr
+    assert not os.listdir(path.parent)
+
+
+def test_a_failed_sync_is_never_taken_back(path, refusing):
+    code = """
+        run = h5fast.Recorder(sys.argv[1], {"x": h5fast.Column()}, fsync=True, flush_interval=None)
+        run["x"].append(1)
+        os.environ["FAIL_ONE_SYNC"] = "1"
+        for call in (run.flush, run.flush, run.close):
+            try:
+                call()
+            except OSError as error:
+                print(error)
+        run.close(discard=True)
+    """
+    assert python(code, path, env=refusing).stdout.count("may not be on the device") == 3
+    same(read(path), [1])
+
+
+def test_reads_that_are_short_or_interrupted(path, refusing):
+    record(path, range(1000))
+    code = """
+        os.environ["SHORT_READS"] = "1"
+        print(sum(rows.sum() for rows in h5fast.follow(sys.argv[1], "x")), h5fast.recover(sys.argv[1]).rows)
+    """
+    assert python(code, path, env=refusing).stdout == "499500 {'x': 1000}\n"
+
+
+def test_a_pipe_of_packets(path):
+    outlet, inlet = os.pipe2(os.O_DIRECT)
+    for row in np.arange(10):
+        os.write(inlet, row.tobytes())
+    os.close(inlet)
+    with open(outlet, "rb") as source:
+        command = [sys.executable, "-m", "h5fast", "record", path, "--name=x", "--dtype=i8"]
+        subprocess.run(command, stdin=source, check=True)
+    same(read(path), range(10))
