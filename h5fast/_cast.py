@@ -31,11 +31,25 @@ _SHORT.maxother = _SHORT.maxstring = 60
 
 def cast(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
     """`value` as a C-contiguous array of `shape` and of the rule's dtype. It may share memory."""
-    if hasattr(value, "fill_value") and np.ma.isMaskedArray(value):  # numpy.ma is slow to import
-        if strict and np.ascontiguousarray(np.ma.getmask(value)).view(bool).any():
+    if "numpy.ma" in sys.modules:  # it is slow to import, and without it nothing is masked
+        if strict and _has_masked(value):
             raise ValueError(f"{where}: expected plain values, got masked ones; fill them with .filled()")
-        value = value.data
+        value = value.data if isinstance(value, np.ma.MaskedArray) else value
     return np.ascontiguousarray(_CASTS[rule.kind](value, rule, shape, strict, where)).reshape(shape)
+
+
+def _has_masked(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(_has_masked(item) for item in value if type(item) not in (int, float))
+    return isinstance(value, np.ma.MaskedArray) and bool(np.ascontiguousarray(np.ma.getmask(value)).view(bool).any())
+
+
+def exact_array(value: Any, rule: Rule) -> NDArray[Any]:
+    """`value` as an array. numpy's and pandas's guess at a type would round a large integer beside a float."""
+    array = np.asanyarray(value)
+    if array.dtype.kind in "fc" and rule.kind == "int" and array is not value and (np.abs(array) >= 2**53).any():
+        return value.to_numpy(object) if hasattr(value, "iloc") else np.asarray(value, object)
+    return array
 
 
 def field_names(value: Any) -> list[Any] | None:
@@ -148,16 +162,12 @@ def _check_rounded(array: NDArray[Any], result: NDArray[Any], rule: Rule, where:
 
 
 def _numbers(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
-    if _is_sequence(value) and not isinstance(value, np.ndarray | memoryview):
-        # numpy's guess at a type would round a large integer that has a float beside it.
-        try:
-            array = np.asarray(value)
-            if array.dtype.kind in "fc" and rule.kind == "int" and (np.abs(array) >= 2**53).any():
-                array = np.asarray(value, object)
-        except ValueError as error:
-            raise ValueError(f"{where}: expected shape {shape}, got an irregular sequence") from error
-    else:
-        array = np.asarray(value)
+    try:
+        array = np.asarray(exact_array(value, rule))
+    except ValueError as error:
+        if not _is_sequence(value):
+            raise
+        raise ValueError(f"{where}: expected shape {shape}, got an irregular sequence") from error
     array = _shaped(array, shape, where).reshape(-1)
     if not array.size or (np.can_cast(array.dtype, rule.dtype) and not rule.narrowed):
         return array.astype(rule.dtype, copy=False)
@@ -266,7 +276,10 @@ def _record(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> N
 
 def _by_name(value: Any, rule: Rule, where: str) -> Any:
     """One record, given by position, in a form that has names."""
-    if set(getattr(value, "_fields", ())) == set(rule.fields):
+    # A named tuple goes by position only if none of its names says otherwise.
+    if any(
+        name in rule.fields and name != at for name, at in zip(getattr(value, "_fields", ()), rule.fields, strict=False)
+    ):
         return value._asdict()
     if not _is_sequence(value):
         raise _wrong_kind(where, f"a record of {list(rule.fields)}", value)
@@ -293,10 +306,18 @@ def _time(value: Any, rule: Rule, where: str) -> Any:
     return rule.dtype.type(value)
 
 
+def _one_by_one(items: Any, rule: Rule, strict: bool, where: str) -> NDArray[Any]:
+    """numpy would first bring the items to one unit or length, and could change them in that."""
+    arrays = [cast(item, rule, np.shape(item), strict, where).reshape(-1) for item in items]
+    return np.concatenate(arrays).astype(rule.dtype) if arrays else np.empty(0, rule.dtype)
+
+
 def _times(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
     array = _shaped(np.asarray(value), shape, where)
+    if isinstance(value, list | tuple):
+        return _one_by_one(value, rule, strict, where)
     if array.dtype.kind == "O":
-        return np.array([_times(_time(each, rule, where), rule, (), strict, where) for each in array.flat], rule.dtype)
+        return _one_by_one([_time(each, rule, where) for each in array.flat], rule, strict, where)
     if array.dtype.kind != rule.dtype.kind:
         raise _wrong_kind(where, str(rule.dtype), value)
     result = array.astype(rule.dtype)
@@ -307,6 +328,8 @@ def _times(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> ND
 
 def _opaque(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
     array = _shaped(np.asarray(value), shape, where)
+    if isinstance(value, list | tuple):
+        return _one_by_one(value, rule, strict, where)
     if array.dtype.kind not in "SV" or array.itemsize != rule.dtype.itemsize:
         raise _wrong_kind(where, str(rule.dtype), value)
     return np.ascontiguousarray(array).view(rule.dtype)

@@ -42,9 +42,8 @@ class Dataset(h5py.Dataset):
         if isinstance(value, Chunk):
             raise TypeError(f"dataset {self.name!r}: a Chunk needs an Appender")
         direct = self._direct
-        if direct is None or direct.length() < 0:
+        while direct is None or not direct.add(value, many):
             direct = self._bind()
-        direct.add(value, many)
 
     def append(self, row: Any) -> None:
         """Grow by one row and write it. An error leaves the dataset as it was."""

@@ -73,8 +73,10 @@ class Handles:
 
     def finalize(self) -> None:
         for slab in self.slabs:
-            if slab.space is not None:
-                slab.space.release(slab.file.get_filesize())
+            slab.release_space()
+
+    def finish(self) -> None:
+        pass
 
     def release(self) -> None:
         self.slabs, self._files = [], {}

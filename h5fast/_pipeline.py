@@ -1,5 +1,6 @@
 """Drives buffers: workers, the flush timer, and closing, whether by the user, a finalizer or the exit."""
 
+import _thread
 import atexit
 import logging
 import multiprocessing.util
@@ -22,6 +23,7 @@ _log = logging.getLogger("h5fast")
 _open: dict["Pipeline", None] = {}
 _threads: dict[threading.Thread, "Pipeline"] = {}
 _inherited: list["Pipeline"] = []
+_rescues: set[_thread.LockType] = set()  # each is held by a thread that closes a forgotten pipeline
 
 
 class Store(Protocol):
@@ -33,8 +35,11 @@ class Store(Protocol):
     def finalize(self) -> None:
         """Do the part of closing that may fail and be tried again."""
 
+    def finish(self) -> None:
+        """Do the part of closing that is tried only once."""
+
     def release(self) -> None:
-        """Let go of the files, whatever their state."""
+        """Let go of the files, whatever their state. May be called again."""
 
 
 class Pipeline:
@@ -48,7 +53,7 @@ class Pipeline:
         self._crew = Crew(options.threads, options.timeout)
         self._buffers: list[Buffer] = []
         self._synced = 0
-        self._orphaned = False
+        self._closer: int | None = None  # the thread that gets to release the store
         self._stop: SimpleQueue[None] = SimpleQueue()
 
     def add(self, layouts: Sequence[Layout], strict: Sequence[bool], sink: Sink) -> Buffer:
@@ -109,21 +114,35 @@ class Pipeline:
                 if not discard:
                     raise _still_open(error, self.what, sum(each.pending for each in buffers)) from error
                 _log.error("%s was not closed cleanly: %s", self.what, error)
+            if buffer is None and self._crew.run(lambda: self._claim(discard)):
+                self._store.finish()
+                self._store.release()
         except BaseException:
+            if self._closer == threading.get_ident():  # too late to stay open, so leave nothing half closed
+                self._crew.run(self._shut)
+                self._store.release()
             for each in reopen:
                 each.set_closed(self.closed)
             raise
-        if buffer is None and self._crew.run(self._shut):
-            self._store.release()
 
     def _finalize(self) -> None:
         if not self.closed:
             self._store.finalize()
 
-    def _shut(self) -> bool:
-        """Stop everything. Of threads that close at once, only the first gets true."""
+    def _claim(self, discard: bool) -> bool:
+        """Of threads that close at once, only the first gets true."""
         if self.closed:
             return False
+        for buffer in self._buffers:
+            buffer.set_closed(True)
+        if (rows := sum(buffer.pending for buffer in self._buffers)) and not discard:
+            raise _still_open(RuntimeError("another thread's close failed, and let more rows in"), self.what, rows)
+        self._closer = threading.get_ident()
+        self._shut()
+        return True
+
+    def _shut(self) -> None:
+        """Stop everything. May be called again."""
         self.closed = True
         for buffer in self._buffers:
             buffer.set_closed(True)
@@ -133,15 +152,10 @@ class Pipeline:
             self._crew.jobs.put(False)
         self._stop.put(None)
         self._at_child_exit.cancel()
-        del _open[self]
-        return True
+        _open.pop(self, None)
 
     def abandon(self, last_chance: bool = False) -> None:
         """Close for a user who did not, and report what is lost."""
-        if self._crew.busy and phil._is_owned():  # collected in the middle of our own write
-            self._orphaned = True
-            return
-        self._orphaned = False
         try:
             self.close()
         except Exception as error:
@@ -154,8 +168,6 @@ class Pipeline:
         while self._crew.jobs.get():
             while any([buffer.work() for buffer in self._buffers]):  # noqa: C419 - each gets a turn
                 pass
-            if self._orphaned:
-                self.abandon()
         _threads.pop(threading.current_thread(), None)
 
     def _tick(self) -> None:
@@ -174,8 +186,6 @@ class Pipeline:
             except Exception as error:
                 for buffer in [each for each in self._buffers if each.pending] or self._buffers:
                     buffer.report(error)
-        if self._orphaned:
-            self.abandon()
 
     def disown(self) -> None:
         """In a forked child: closed, with nothing written and no id touched."""
@@ -193,8 +203,28 @@ class Lease:
 
     def __del__(self) -> None:
         if not self.pipeline.closed:
-            self.pipeline.abandon()
+            # A collection can start anywhere, and HDF5 must not be entered from the middle of a call.
+            _rescue(self.pipeline) if phil._is_owned() else self.pipeline.abandon()
             warnings.warn(f"{self.pipeline.what} was not closed", ResourceWarning, stacklevel=2)
+
+
+def _rescue(pipeline: Pipeline) -> None:
+    """Abandon `pipeline` on a thread of its own. A `Thread` would wait for it to start, which a finalizer must not."""
+
+    def run() -> None:
+        try:
+            pipeline.abandon()
+        finally:
+            _rescues.discard(running)
+            running.release()
+
+    running = _thread.allocate_lock()
+    running.acquire()
+    _rescues.add(running)
+    try:
+        _thread.start_new_thread(run, ())
+    except RuntimeError:  # no thread is to be had, so it waits for the exit
+        _rescues.discard(running)
 
 
 def _still_open(error: Exception, what: str, rows: int) -> Exception:
@@ -211,6 +241,9 @@ def _close_all() -> None:
     for pipeline in forgotten:
         pipeline.abandon(last_chance=True)
     # A daemon thread that is frozen while it holds h5py's lock would hang the exit.
+    for running in _rescues.copy():
+        running.acquire()
+        running.release()
     for thread, pipeline in _threads.copy().items():
         if pipeline.closed:
             thread.join()
@@ -224,6 +257,7 @@ def _disown_all() -> None:
     _inherited.extend(_open)
     _open.clear()
     _threads.clear()
+    _rescues.clear()
 
 
 os.register_at_fork(after_in_child=_disown_all)

@@ -71,22 +71,20 @@ class Rolled:
             self.run.sweep()
 
     def release(self) -> None:
-        try:
+        with self.run.lock:
             self._streams.close()
-            if self._finish:
-                self._finish_master(self._finish)
-        finally:
-            self.run.lock.release()
 
-    def _finish_master(self, finish: Hook) -> None:
-        """Edit a copy on disk, beside the parts, so that `finish` can read the whole run through it."""
+    def finish(self) -> None:
+        """Edit a copy on disk, beside the parts, so that the hook can read the whole run through it."""
+        if not self._finish:
+            return
         draft = Draft(self.run.path, Overlay(self.run.lock.fd).image())
         with draft.or_drop():
             space = Space(draft.fd, self.run.path)
             space.reserve(os.fstat(draft.fd).st_size, 0)
             with _Master(h5py.h5f.open(os.fsencode(draft.path), h5py.h5f.ACC_RDWR, access_list())) as file:
                 file.path = self.run.path
-                finish(file)
+                self._finish(file)
             space.release(os.fstat(draft.fd).st_size)
             self.run.adopt(draft.publish(replace=True, fsync=self._fsync))
 

@@ -35,6 +35,9 @@ class Shelf(Protocol):
     def show(self, closing: bool) -> None:
         """Bring the list up to date."""
 
+    def finish(self) -> None:
+        """Make the last changes to the list. This call alone is not made again."""
+
     def release(self) -> None:
         """Let go of the list."""
 
@@ -113,6 +116,11 @@ class Series:
 
     def finalize(self) -> None:
         self._move(end=True, begin=False, closing=True)
+
+    def finish(self) -> None:
+        if self._part is not None:
+            self._part.close()
+        self._shelf.finish()
 
     def release(self) -> None:
         try:

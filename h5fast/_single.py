@@ -28,9 +28,12 @@ class Single:
     def finalize(self) -> None:
         self._file.finalize()
 
+    def finish(self) -> None:
+        self._file.close()
+        if self._finish:
+            edit(self._file.lock, self._finish, self._fsync)
+
     def release(self) -> None:
-        with self._file.lock as lock:
+        with self._file.lock:
             self._streams.close()
             self._file.close()
-            if self._finish:
-                edit(lock, self._finish, self._fsync)

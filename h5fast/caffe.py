@@ -155,6 +155,9 @@ class _List:
             old.release()
             self._shown = len(self._lines)
 
+    def finish(self) -> None:
+        pass
+
     def release(self) -> None:
         self._streams.close()
         self._lock.release()

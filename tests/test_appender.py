@@ -522,3 +522,15 @@ class TestChunk:
             appender.extend([h5fast.Chunk(payload, filter_mask=mask)] * 2)
         assert dataset.id.read_direct_chunk((1, 0, 0))[1] == payload
         same(dataset[1], image)
+
+
+@pytest.mark.parametrize("before", [0, 8])
+def test_an_unfiltered_chunk_that_fills_a_dataset(file, before):
+    dataset = h5fast.create_dataset(file, "x", (), "i4", max_rows=before + 4, chunk_rows=4, shuffle=True)
+    rows = np.arange(1, before + 5, dtype="i4")
+    with h5fast.Appender(dataset) as appender:
+        appender.extend(rows[:before])
+        appender.flush()
+        same(dataset[:], rows[:before])  # into the chunk cache
+        appender.append(h5fast.Chunk(rows[before:].tobytes(), rows=4, filter_mask=1))
+    same(dataset[before:], rows[before:])

@@ -282,6 +282,88 @@ def test_a_collection_that_stalls_a_thread_as_it_takes_a_block(path):
     same(read(path), np.arange(64_000))
 
 
+@pytest.mark.parametrize("writer", ["h5fast.Appender(x)", "x"])
+@pytest.mark.parametrize("other", ["x", "y"])
+@pytest.mark.parametrize("finalizer", ["pass", "self.appender.close()"])
+def test_a_finalizer_that_writes_in_the_middle_of_a_write(path, writer, other, finalizer):
+    code = f"""
+        import gc, warnings
+        warnings.simplefilter("ignore")
+        class Forgetful:
+            def __del__(self):
+                {finalizer}
+        gc.freeze()
+        for delay in range(40):
+            with h5py.File(f"{{sys.argv[1]}}.{{delay}}", "w") as file:
+                x = h5fast.create_dataset(file, "x", compression="gzip" if "{other}" == "x" else None)
+                y = h5fast.create_dataset(file, "y")
+                file["ballast"] = np.ones(300_000)
+                writer, rows = {writer}, np.ones(32768)
+                gc.collect(0), gc.disable()
+                owner = Forgetful()
+                owner.cycle, owner.appender = owner, h5fast.Appender({other})
+                owner.appender.extend(np.full(32000, 7.0))
+                del owner
+                kept = [[] for _ in range(200)], [(i, i) for i in range(3000)], [{{}} for _ in range(100)]
+                gc.set_threshold(gc.get_count()[0] + delay), gc.enable()
+                writer.extend(rows)
+                writer is x or writer.close()
+                gc.collect()
+    """
+    assert python(code, path).stderr == ""
+    for delay in range(40):
+        stored = np.concatenate([read(f"{path}.{delay}", name) for name in "xy"])
+        same(np.sort(stored), np.repeat([1, 7], [32768, 32000]))
+
+
+def test_ctrl_c_at_each_step_of_a_close(run, path):
+    """A close that is cut short either stays open for another, or lets go of everything."""
+    code = """
+        import itertools
+        for step in itertools.count(0, 3):
+            x, calls = make(f"{path}.{step}", flush_interval=60), itertools.count()
+            x.extend(range(10))
+            def interrupt(frame, event, _):
+                if event == "call" and "h5fast" in frame.f_globals["__name__"] and next(calls) == step:
+                    signal.raise_signal(signal.SIGINT)
+            try:
+                sys.setprofile(interrupt)
+                close(x)
+                break
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.setprofile(None)
+            close(x)
+            assert h5fast.recover(f"{path}.{step}").repairs == []
+            with h5py.File(f"{path}.{step}", "r+") as file:
+                assert list(file["x"]) == list(range(10))
+        assert step > 10
+    """
+    run(code, timeout=120)
+
+
+def test_the_error_of_a_signal_handler_is_not_swallowed(path):
+    code = """
+        def stop(*_):
+            raise TimeoutError
+        def interrupt(frame, event, _):
+            if frame.f_code.co_name == "begin":
+                sys.setprofile(None)
+                signal.raise_signal(signal.SIGALRM)
+        signal.signal(signal.SIGALRM, stop)
+        with h5fast.Recorder(sys.argv[1], {"x": h5fast.Column()}, threads=0, rows_per_file=100_000) as run:
+            sys.setprofile(interrupt)
+            try:
+                run["x"].extend(np.arange(300_000.0))
+                run["x"].append(-1)
+            except TimeoutError:
+                print("stopped")
+    """
+    assert python(code, path).stdout == "stopped\n"
+    same(read(path), np.arange(300_000))
+
+
 def test_garbage_collection_on_any_thread(run, tmp_path):
     code = """
         import gc, warnings

@@ -437,6 +437,44 @@ def test_pandas_times_keep_their_nanoseconds(file, write):
     refused(h5fast.create_dataset(file, "seconds"), 1, instant, TypeError, "opaque_dtype")
 
 
+def test_items_are_not_first_brought_to_one_type(file):
+    times = h5fast.create_dataset(file, "times", 2, h5py.opaque_dtype(np.dtype("M8[ns]")))
+    early = np.datetime64(1, "ns")
+    refused(times, [np.datetime64("2000"), early], [np.datetime64("3000"), early], match="holds exactly")
+    assert times[0].view("i8").tolist() == [946684800 * 10**9, 1]
+    refused(h5fast.create_dataset(file, "void", 2, "V4"), [b"abcd", b"efg\0"], [b"abcd", b"a"], TypeError)
+    assert file["void"][0].tobytes() == b"abcdefg\0"
+    table = pytest.importorskip("pandas").DataFrame({"t": [2**60 + 1] * 2, "n": [2.0] * 2})
+    h5fast.create_dataset(file, "wide", 2, "i8").extend(table)
+    assert file["wide"][()].tolist() == [[2**60 + 1, 2]] * 2
+
+
+def test_masked_elements_are_refused_wherever_they_are(file):
+    row = np.ma.array([5, 6], mask=[0, 1])
+    refused(h5fast.create_dataset(file, "one", (), "i4"), row[0], row[1], match="masked")
+    refused(h5fast.create_dataset(file, "list", 2), [1, 2], list(row), match="masked")
+    refused(h5fast.create_dataset(file, "rows", (2, 2)), [row.data] * 2, [row] * 2, match="masked")
+    refused(h5fast.create_dataset(file, "record", (), "i4,f4"), (1, 2), (1, row[1]), match="masked")
+
+
+def test_an_iterable_that_reuses_its_memory(file):
+    class Camera:
+        def __iter__(self):
+            frame = np.zeros(2)
+            for frame[:] in range(20):
+                yield frame
+
+    h5fast.create_dataset(file, "x", 2).extend(Camera())
+    same(file["x"], [[i, i] for i in range(20)])
+
+
+def test_a_named_tuple_never_lands_in_the_wrong_field(file, write):
+    dataset = h5fast.create_dataset(file, "x", (), [("x", "i4"), ("y", "i4"), ("time", "i4")])
+    rows = [collections.namedtuple("Row", names)(1, 2, 3) for names in ("y x time", "a b c", "x y t", "y x t")]
+    assert write(dataset, rows[:3]).tolist() == [(2, 1, 3), (1, 2, 3), (1, 2, 3)]
+    refused(dataset, rows[0], rows[3], match="fields")
+
+
 def test_common_mistakes_are_named(file):
     dataset = h5fast.create_dataset(file, "x", 3)
     for call, value in [(dataset.append, np.ones((4, 3))), (dataset.extend, np.ones(3))]:

@@ -17,6 +17,7 @@ from h5fast._overlay import Overlay
 from h5fast._pages import PAGE
 from h5fast._recovery.plan import Damage, Plan, number
 from h5fast._recovery.superblock import JOURNALLED, Superblock, find_superblock
+from h5fast._signals import signals_deferred
 
 MAGIC = b"h5fast:1"
 TRAILER = struct.Struct("<QQI8s")  # the journal's offset, the file's new size, CRC-32 of the entries, magic
@@ -40,17 +41,19 @@ def edit(lock: Lock, change: Callable[[h5py.File], object], fsync: bool) -> None
         os.ftruncate(lock.fd, old_size)
         raise
     *others, last = _in_order(list(in_place), superblock)
-    for step in (
+    steps: tuple[list[tuple[int, bytes]], ...] = (
         [],
         [(superblock.offset, superblock.changed(JOURNALLED))],
         [(page * PAGE, in_place[page]) for page in others],
         [(last * PAGE, in_place[last])],
-    ):
-        for offset, data in step:
-            write_at(lock.fd, offset, data)
-        if fsync:
-            os.fsync(lock.fd)
-    os.ftruncate(lock.fd, overlay.size)
+    )
+    with signals_deferred():  # or Ctrl-C would leave a file that needs `recover`
+        for step in steps:
+            for offset, data in step:
+                write_at(lock.fd, offset, data)
+            if fsync:
+                os.fsync(lock.fd)
+        os.ftruncate(lock.fd, overlay.size)
 
 
 def _in_order(pages: list[int], superblock: Superblock) -> list[int]:

@@ -325,7 +325,8 @@ cdef class Buffer(Queue):
         try:
             self.drain(target)
         except Exception as error:
-            if self.crew.threads:  # without workers, the next call tries again itself
+            # Without workers the next call tries again itself, but a signal handler's error would not recur.
+            if self.crew.threads or not getattr(error, "errno", None):
                 self.report(error)
         finally:
             if self.blocks and self.sink.written < target:

@@ -122,15 +122,25 @@ cdef class Direct:
 
     def add(self, value, bint many):
         """Append a row, or rows."""
-        cdef cnp.ndarray array = self.codec.rows(value) if many else self.codec.row(value)
-        cdef Block block = new_block([array], cnp.PyArray_NBYTES(array) // self.codec.row_bytes)
+        cdef cnp.ndarray array
+        cdef Block block
         cdef Slab slab = self.slab
-        if self.codec.has_objects:
-            block.weight = variable_bytes(array)
-        lock()
         try:
-            self.sink.write(block)
-            if slab.space is not None and (slab.filtered or slab.has_objects):
-                slab.space.release(slab.end_of_file(), 1 << 20)  # space was held for the worst case
-        finally:
-            unlock()
+            array = self.codec.rows(value) if many else self.codec.row(value)
+            block = new_block([array], cnp.PyArray_NBYTES(array) // self.codec.row_bytes)
+            if self.codec.has_objects:
+                block.weight = variable_bytes(array)
+            lock()
+            try:
+                if not block.rows:
+                    return self.measure() >= 0
+                self.sink.write(block)
+                if slab.filtered or slab.has_objects:
+                    slab.release_space(1 << 20)  # space was held for the worst case
+            finally:
+                unlock()
+        except ValueError:  # looking only now spares the usual call a trip into HDF5
+            if self.length() >= 0:
+                raise
+            return False
+        return True

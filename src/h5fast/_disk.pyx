@@ -2,7 +2,7 @@
 
 from libc.errno cimport EFBIG, EINTR, ENOSPC, ENOSYS, EOPNOTSUPP, errno
 from posix.resource cimport RLIM_INFINITY, RLIMIT_FSIZE, getrlimit, rlimit
-from posix.unistd cimport pwrite
+from posix.unistd cimport ftruncate, pwrite
 
 import os
 import re
@@ -77,6 +77,7 @@ cdef class Space:
             extra = SLACK // 4 if need > self.reserved else 0
             if ahead and extra:
                 extra = max(extra, min(end - self.first_end, MOST_AHEAD, free_bytes(self.fd) // 8))
+            self.asked = max(self.asked, need + extra)
             error = claim(self.fd, start, need + extra)
             if error and extra:  # a quota does not show in the count of free blocks
                 extra, error = 0, claim(self.fd, start, need)
@@ -98,10 +99,15 @@ cdef class Space:
             at = self.primed = at + FOLIO
             pwrite(self.fd, zeros, FOLIO, at - FOLIO)  # only a hint, so it may fail
 
-    def release(self, int64_t end, int64_t keep=0):
+    cpdef int release(self, int64_t end, int64_t keep=0) except -1:
         """Give back what is held past `end`, if it is over `keep` and no cached row needs it."""
-        if self.reserved - end > keep and not self.owed:
-            for _ in range(2):  # a truncation that lengthens the file frees nothing
-                os.ftruncate(self.fd, end)
+        cdef int error, done = 0
+        if self.asked - end > keep and not self.owed:
+            while done < 2:  # a truncation that lengthens the file frees nothing
+                error = errno if ftruncate(self.fd, end) else 0
+                if error not in (0, EINTR):
+                    raise OSError(error, os.strerror(error), self.name)
+                done += not error
             self.last_end = end
-            self.reserved = self.primed = 0
+            self.asked = self.reserved = self.primed = 0
+        return 0

@@ -13,6 +13,7 @@ cdef class Codec:
     cdef cnp.ndarray blank(self, Py_ssize_t count)
     cdef cnp.ndarray row(self, object value)
     cdef cnp.ndarray rows(self, object values)
+    cdef cnp.ndarray gather(self, object items)
     cdef int refuse_mix_up(self, object value, int axis) except -1
     cdef cnp.ndarray from_bytes(self, object raw, Py_ssize_t count)
     cdef cnp.ndarray checked(self, object value, tuple shape)

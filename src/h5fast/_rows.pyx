@@ -4,10 +4,11 @@ from libc.string cimport memcpy
 
 import sys
 from collections.abc import Iterable
+from operator import length_hint
 
 import numpy as np
 
-from h5fast._cast import cast, field_names
+from h5fast._cast import cast, exact_array, field_names
 
 cnp.import_array()
 
@@ -64,9 +65,6 @@ cdef class Codec:
 
     cdef cnp.ndarray rows(self, object values):
         """Any number of rows, which the size of the result tells."""
-        cdef cnp.ndarray array, one
-        cdef Py_ssize_t i
-        cdef char* out
         self.packer.learn(values)
         if type(values) is cnp.ndarray and cnp.PyArray_NDIM(values) and self.packer.is_ready(values, 1):
             return values
@@ -77,7 +75,7 @@ cdef class Codec:
             if np.ndim(values[names[0]]):
                 return self.checked(values, (len(values[names[0]]), *self.rule.shape))
         elif hasattr(values, "__array__") or type(values) is memoryview:
-            values = np.asanyarray(values)
+            values = exact_array(values, self.rule)
             self.refuse_mix_up(values, 1)
             if values.ndim and len(values) and values.dtype.kind != "O" and self.rule.kind != "ragged":
                 return self.checked(values, (len(values), *self.rule.shape))
@@ -86,18 +84,27 @@ cdef class Codec:
             or names or hasattr(values, "keys") or getattr(values, "ndim", 1) == 0
         ):
             raise TypeError(f"{self.where}: expected an array or a sequence of rows, got {type(values).__name__}")
-        items = tuple(values)
-        array = self.blank(len(items))
-        for i, item in enumerate(items):
-            out = cnp.PyArray_BYTES(array) + i * self.row_bytes
+        return self.gather(tuple(values) if type(values) is list else values)  # a row's own code may change a list
+
+    cdef cnp.ndarray gather(self, object items):
+        """Copy each row as it comes, since the next may be in the same memory."""
+        cdef cnp.ndarray one, array = self.blank(length_hint(items))
+        cdef Py_ssize_t count = 0
+        cdef char* out
+        for item in items:
+            if count == cnp.PyArray_DIM(array, 0):
+                full, array = array, self.blank(2 * count + 1)
+                array[:count] = full
+            out = cnp.PyArray_BYTES(array) + count * self.row_bytes
+            count += 1
             if self.packer.pack(item, out):
                 continue
             one = self.row(item)
             if self.has_objects:
-                array[i:i + 1] = one.reshape(1, *self.rule.shape)
+                array[count - 1:count] = one.reshape(1, *self.rule.shape)
             else:
                 memcpy(out, cnp.PyArray_BYTES(one), self.row_bytes)
-        return array
+        return array[:count]
 
     cdef int refuse_mix_up(self, object value, int axis) except -1:
         """Name the mistake of giving numeric rows to `append` (`axis` 0), or one row to `extend` (1)."""

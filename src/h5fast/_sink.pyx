@@ -4,11 +4,9 @@ This is compiled so that Ctrl-C cannot land between a write and the record of it
 """
 
 from cpython.object cimport PyObject
-from libc.stdint cimport int64_t
 
 import sys
 
-from h5fast._disk cimport Space
 from h5fast._filters cimport Encoded
 from h5fast._slab cimport Slab
 
@@ -89,40 +87,58 @@ cdef class Sink:
     cdef int write(self, Block block) except -1:
         """Write what remains of `block`. After an error, `block.done` says where to go on."""
         cdef Py_ssize_t count
-        while block.done < block.rows:
-            count = block.rows - block.done
-            if self.admit is not None:
-                if self.granted < count:
-                    size = stored_bytes(block, self.slabs) if self.slabs else block.nbytes
-                    self.granted = self.admit(self, count, size / block.rows)
-                count = min(count, self.granted)
-                self.granted -= count
-            self.write_some(block, count)
+        if self.writing:
+            raise RuntimeError("reentrant call: this thread is in the middle of a write to the same dataset")
+        self.writing = True
+        try:
+            while block.done < block.rows:
+                count = block.rows - block.done
+                if self.admit is not None:
+                    if self.granted < count:
+                        size = stored_bytes(block, self.slabs) if self.slabs else block.nbytes
+                        self.granted = self.admit(self, count, size / block.rows)
+                    count = min(count, self.granted)
+                self.write_some(block, count)
+        finally:
+            self.writing = False
         return 0
 
+    cdef int64_t prepare(self, Block block, Py_ssize_t start, Py_ssize_t count) except -1:
+        """Stage the write and reserve its space. Returns how many bytes of the file to prime."""
+        cdef int64_t end, cost = 2 * block.weight, middling = 0
+        cdef Py_ssize_t i
+        cdef Slab slab
+        for i, slab in enumerate(self.slabs):
+            cost += slab.stage(block, i, start, count)
+            middling += slab.middling_bytes()
+        for slab in self.files:
+            end = slab.end_of_file()  # also finds a closed Python file object, before a write does
+            if slab.space is not None:
+                slab.space.reserve(end, cost, self.ahead)
+        return middling if self.ahead and len(self.files) == 1 and 2 * middling >= cost else 0
+
     cdef int write_some(self, Block block, Py_ssize_t count) except -1:
+        """Write `count` rows, or none if the datasets turn out to have changed."""
         cdef tuple slabs = self.slabs
-        cdef Py_ssize_t i, begun = 0, columns = len(slabs), start = self.measure()
-        cdef int64_t cost = 2 * block.weight, middling = 0, end = 0
-        cdef Space space = None
+        cdef Py_ssize_t i, begun = 0, columns = len(slabs), start = self.length
+        cdef int64_t primed
         cdef Slab slab
         if columns != len(block.arrays):
             raise ValueError("the file is closed")
-        self.refuse_overfill(start, count)
         try:
-            for i, slab in enumerate(slabs):
-                cost += slab.stage(block, i, start, count)
-                middling += slab.middling_bytes()
-            for slab in self.files:
-                end = slab.end_of_file()  # also finds a closed Python file object, before a write does
-                space = slab.space
-                if space is not None:
-                    space.reserve(end, cost, self.ahead)
-            if not self.ahead or len(self.files) > 1 or 2 * middling < cost:
-                space = None
+            try:
+                self.refuse_overfill(start, count)
+                primed = self.prepare(block, start, count)
+            except (OSError, ValueError):
+                if self.measure() == start:
+                    raise
+                return 0
+            # Measured last: preparing can run a finalizer or a signal handler, which may write here too.
+            if self.measure() != start:
+                return 0
             with nogil:
-                if space is not None:
-                    space.prime(end, middling)
+                if primed:
+                    (<Slab>PyTuple_GET_ITEM(<PyObject*>slabs, 0)).prime(primed)
                 while begun < columns:
                     begun += 1
                     (<Slab>PyTuple_GET_ITEM(<PyObject*>slabs, begun - 1)).put()
@@ -140,5 +156,6 @@ cdef class Sink:
                 slab.unstage()
         block.done += count
         self.written += count
+        self.granted -= count
         self.length = start + count
         return 0

@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint32_t
 
 from h5fast._block cimport Block
 from h5fast._disk cimport Space
@@ -16,6 +16,7 @@ cdef class Slab:
     cdef Tiling tiling
     cdef Encoder encoder
     cdef bint direct, filtered, has_objects, live
+    cdef uint32_t unfiltered  # the mask of a chunk that skipped every filter
     cdef hsize_t dims[H5S_MAX_RANK]
     cdef Py_ssize_t max_rows, chunk_overhead
     cdef int64_t owed, owing
@@ -31,7 +32,9 @@ cdef class Slab:
 
     cdef int check(self, int64_t status) except -1 nogil
     cdef Py_ssize_t measure(self) except -2
-    cdef int64_t end_of_file(self) except -1
+    cdef int64_t end_of_file(self) except -1 nogil
+    cdef int prime(self, int64_t size) except -1 nogil
+    cpdef int release_space(self, int64_t keep=*) except -1
     cdef int resize(self, Py_ssize_t length) except -1 nogil
     cdef int write_rows(self, Py_ssize_t start, Py_ssize_t count, const char* rows) except -1 nogil
     cdef int write_objects(self, Py_ssize_t start, Py_ssize_t count, const char* rows) except -1
@@ -44,6 +47,7 @@ cdef class Slab:
     cdef object decode(self, Encoded encoded)
     cdef int64_t middling_bytes(self) noexcept
     cdef int put(self) except -1 nogil
+    cdef int put_chunk(self, const hsize_t* origin, Stored chunk) except -1 nogil
     cdef int put_edge(self, Py_ssize_t start, Py_ssize_t count, const char* rows) except -1 nogil
     cdef int publish(self) except -1 nogil
     cdef int undo(self) except -1

@@ -35,6 +35,7 @@ cdef class Slab:
         self.tiling = Tiling(layout)
         self.encoder = find_encoder(layout)
         self.direct, self.filtered = layout.direct, bool(layout.filters)
+        self.unfiltered = (1 << len(layout.filters)) - 1
         self.has_objects = layout.rule.dtype.hasobject
         self.max_rows = layout.max_rows
         for axis, size in enumerate(shape):
@@ -69,10 +70,19 @@ cdef class Slab:
         self.dims[0] = dims[0]
         return dims[0]
 
-    cdef int64_t end_of_file(self) except -1:
+    cdef int64_t end_of_file(self) except -1 nogil:
         cdef hsize_t size
         self.check(h5.H5Fget_filesize(self.file_id, &size))
         return size
+
+    cdef int prime(self, int64_t size) except -1 nogil:
+        if self.space is not None:
+            self.space.prime(self.end_of_file(), size)
+        return 0
+
+    cpdef int release_space(self, int64_t keep=0) except -1:
+        """Truncate the file to its end. No Python code may run in between, as it could move that end."""
+        return 0 if self.space is None else self.space.release(self.end_of_file(), keep)
 
     cdef int resize(self, Py_ssize_t length) except -1 nogil:
         self.dims[0] = length
@@ -196,11 +206,7 @@ cdef class Slab:
                     chunk = self.chunks[band * self.tiling.tiles + tile]
                 else:
                     chunk.data = self.tiling.gather(self.rows + row * self.tiling.row_bytes, tile, self.tile)
-                if chunk.mask:
-                    # HDF5 records a mask only if the size changes, and early allocation may have
-                    # put a chunk of this very size here.
-                    self.write_chunk(origin, Stored(b"--", 1 + (chunk.size == 1), chunk.mask))
-                self.write_chunk(origin, chunk)
+                self.put_chunk(origin, chunk)
             row += self.tiling.chunk_rows
         if chunk.mask:
             self.forget_chunk(origin[0])
@@ -208,6 +214,16 @@ cdef class Slab:
         if row < self.count:
             self.put_edge(self.start + row, self.count - row, self.rows + row * self.tiling.row_bytes)
         return 0
+
+    cdef int put_chunk(self, const hsize_t* origin, Stored chunk) except -1 nogil:
+        cdef Py_ssize_t band = self.tiling.chunk_rows
+        if chunk.mask:
+            if chunk.mask == self.unfiltered and band >= self.max_rows - <Py_ssize_t>origin[0]:
+                return self.write_rows(origin[0], band, chunk.data)  # `forget_chunk` has no next one to ask after
+            # HDF5 records a mask only if the size changes, and early allocation may have put a chunk
+            # of this very size here.
+            self.write_chunk(origin, Stored(b"--", 1 + (chunk.size == 1), chunk.mask))
+        return self.write_chunk(origin, chunk)
 
     cdef int put_edge(self, Py_ssize_t start, Py_ssize_t count, const char* rows) except -1 nogil:
         """Write rows that are not whole bands, or that only HDF5 can encode."""

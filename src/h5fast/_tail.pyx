@@ -6,7 +6,7 @@ unfiltered chunk is rewritten in place with the same bytes for its earlier rows.
 """
 
 cimport numpy as cnp
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 import numpy as np
@@ -24,7 +24,6 @@ cdef class TailSlab(Slab):
     cdef object workshop
     cdef cnp.ndarray tail, blank
     cdef Encoded completed
-    cdef uint32_t unfiltered
     cdef size_t stored_size  # of the last chunk in the file, if it is part-filled
     cdef bint stored_unfiltered, loaded
 
@@ -32,7 +31,6 @@ cdef class TailSlab(Slab):
         super().__init__(layout, dataset, file, space, live=True)
         self.workshop = workshop
         self.blank = workshop.blank_chunk
-        self.unfiltered = (1 << len(layout.filters)) - 1
 
     cdef Encoded encode(self, const char* rows, Py_ssize_t first_row, Py_ssize_t bands):
         cdef Encoded encoded = Slab.encode(self, rows, first_row, bands)
@@ -112,6 +110,7 @@ cdef class TailSlab(Slab):
         if held and not self.loaded:
             self.load(length)
         if held and self.stored_unfiltered:
+            self.tail[held:] = self.blank[held:]  # rows that were staged, and then discarded
             encoded = self.encode(self.tail_row(0), 0, 1)
             self.space.reserve(self.end_of_file(), encoded.nbytes + self.chunk_overhead)
             self.replace(length - held, encoded.chunks[0])
