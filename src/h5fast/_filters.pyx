@@ -13,37 +13,43 @@ cnp.import_array()
 
 cdef extern from *:
     """
-    /* HDF5's shuffle: byte 0 of every element, then byte 1, and so on. With a constant
-       width and no aliasing the compiler turns each of these into vector code. */
+    #include <string.h>
+    /* HDF5's shuffle: byte 0 of every element, then byte 1, and so on. With a constant width and
+       count the compiler turns the inner loops into vector code. Returns how many elements it did. */
     #define DEFINE_SHUFFLE(width) \\
-        static void shuffle##width(const char* restrict in, char* restrict out, size_t n) { \\
-            for (int b = 0; b < width; b++) \\
-                for (size_t i = 0; i < n; i++) out[i + b * n] = in[i * width + b]; \\
+        static size_t shuffle##width(const char* restrict in, char* restrict out, size_t n) { \\
+            char planes[width][256]; \\
+            size_t done = 0; \\
+            for (; done + 256 <= n; done += 256) { \\
+                for (int i = 0; i < 256; i++) \\
+                    for (int b = 0; b < width; b++) planes[b][i] = in[(done + i) * width + b]; \\
+                for (int b = 0; b < width; b++) memcpy(out + b * n + done, planes[b], 256); \\
+            } \\
+            return done; \\
         }
     DEFINE_SHUFFLE(2)
     DEFINE_SHUFFLE(4)
     DEFINE_SHUFFLE(8)
     """
-    void shuffle2(const char*, char*, size_t) nogil
-    void shuffle4(const char*, char*, size_t) nogil
-    void shuffle8(const char*, char*, size_t) nogil
+    size_t shuffle2(const char*, char*, size_t) nogil
+    size_t shuffle4(const char*, char*, size_t) nogil
+    size_t shuffle8(const char*, char*, size_t) nogil
 
 cdef enum:
     LARGEST_CHUNK = 1 << 30  # isal counts bytes in 32 bits, and LZ4 in 31
 
 
 cdef void shuffle(const char* data, char* out, size_t count, size_t width) noexcept nogil:
-    cdef size_t i, byte
+    cdef size_t i, byte, done = 0
     if width == 2:
-        shuffle2(data, out, count)
+        done = shuffle2(data, out, count)
     elif width == 4:
-        shuffle4(data, out, count)
+        done = shuffle4(data, out, count)
     elif width == 8:
-        shuffle8(data, out, count)
-    else:
-        for byte in range(width):
-            for i in range(count):
-                out[byte * count + i] = data[i * width + byte]
+        done = shuffle8(data, out, count)
+    for byte in range(width):
+        for i in range(done, count):
+            out[byte * count + i] = data[i * width + byte]
 
 
 @cython.no_gc_clear  # `owners` must still be there to say what not to free
