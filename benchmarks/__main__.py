@@ -39,7 +39,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--frame", type=Path, help="hdf5plugin's test/bitshuffle.h5 (default: simulated frames)")
     parser.add_argument("--images", type=Path, default=FASHION if FASHION.exists() else None, help="a gzipped idx file")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="", help="run only the work whose title contains this")
     parser.add_argument("--out", type=Path, default=Path("out"), help="for the report, and the files while they last")
     args = parser.parse_args()

@@ -1,14 +1,14 @@
 """The ways to append rows with h5fast, on the same datasets as the peers use."""
 
-import multiprocessing
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import h5fast
 from benchmarks.harness import Work
-from benchmarks.peers import create, idiom_loop, open_file
+from benchmarks.peers import create, idiom_loop, in_processes, open_file
 
 
 def column(work: Work, field: str | None = None) -> h5fast.Column:
@@ -71,15 +71,7 @@ def shards(path: Path, work: Work, rows: list[Any], per_file: int) -> None:
 def processes(path: Path, work: Work, rows: list[Any], count: int) -> None:
     """Each process records a share, and `stitch` joins them."""
     parts, share = [path.with_name(f"part{i}.h5") for i in range(count)], len(rows) // count
-    fork = multiprocessing.get_context("fork")
-    workers = [
-        fork.Process(target=recorder, args=(part, work, rows[i * share : (i + 1) * share]), kwargs={"threads": 0})
-        for i, part in enumerate(parts)
-    ]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join()
+    in_processes([partial(recorder, part, work, rows[i * share :][:share], threads=0) for i, part in enumerate(parts)])
     h5fast.stitch(path, parts)
 
 

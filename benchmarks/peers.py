@@ -1,13 +1,17 @@
 """The ways to append rows without h5fast. Each makes one call, or one assignment, for each row."""
 
+import multiprocessing
 import struct
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 import tables
+from isal import isal_zlib
 
 from benchmarks.harness import Work
 
@@ -153,6 +157,24 @@ def nothing(path: Path, work: Work, rows: list[Any]) -> None:
     void = deque(maxlen=0)
     for row in rows:
         void.append(row)
+
+
+def in_processes(jobs: list[Callable[[], object]]) -> None:
+    workers = [multiprocessing.get_context("fork").Process(target=job) for job in jobs]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+
+
+def only_compress(path: Path, work: Work, rows: list[Any], count: int) -> None:
+    """The ceiling for `count` processes on this machine: each compresses its share, and writes nothing."""
+
+    def compress(share: list[Any]) -> None:
+        for row in share:
+            isal_zlib.compress(row, 2)
+
+    in_processes([partial(compress, rows[i::count]) for i in range(count)])
 
 
 def swmr_columns(path: Path, work: Work, rows: list[Any]) -> None:

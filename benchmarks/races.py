@@ -50,7 +50,7 @@ def small_rows(images: np.ndarray) -> Iterator[Race]:
         "Python floats into f8",
         Work(floats, floats.tolist(), 8192),
         [*field(10 * million, 3000, 3 * million), workers, floor],
-        [*beats(APPENDER, batched=3, idiom=1500, tables=100), near],
+        [*beats(APPENDER, batched=5, idiom=1500, tables=100), near],
     )
     arrays = Work(fives, list(fives), 4096)
     yield Race(
@@ -63,6 +63,13 @@ def small_rows(images: np.ndarray) -> Iterator[Race]:
             Target(RECORDER, APPENDER, 0.85),
             *beats(RECORDER, write=1),
         ],
+    )
+    eights = dice.random((1000, 8))
+    yield Race(
+        "8 x f8 arrays",
+        Work(eights, list(eights), 1024),
+        [Contender(APPENDER, ours.appender, 3 * million), *both(BATCHED, peers.batched, million)],
+        beats(APPENDER, batched=5),
     )
     yield Race(
         "5 x i4 arrays, chunks (1, 5)", replace(arrays, chunk_rows=1), field(100_000, 3000), beats(APPENDER, batched=3)
@@ -78,7 +85,7 @@ def small_rows(images: np.ndarray) -> Iterator[Race]:
     ]:
         name = "TableAppender" if write is ours.table else APPENDER
         yield Race(
-            title, work, [Contender(name, write, 5 * million), *both(BATCHED, peer, million)], beats(name, batched=2)
+            title, work, [Contender(name, write, 5 * million), *both(BATCHED, peer, million)], beats(name, batched=5)
         )
     words = np.array([f"sample {i}".encode() for i in range(1000)], h5py.string_dtype())
     yield Race(
@@ -114,7 +121,7 @@ def frame_rows(frames: np.ndarray) -> Iterator[Race]:
         [
             *beats(APPENDER, idiom=2, direct=1, write=1),
             Target("Recorder, threads=0", APPENDER, 0.85),
-            *beats("Recorder, threads=0", write=1),
+            *beats("Recorder, threads=0", write=1.2),
         ],
     )
     yield Race(
@@ -153,8 +160,10 @@ def frame_rows(frames: np.ndarray) -> Iterator[Race]:
         "2 MiB frames, gzip, in processes",
         replace(plain, options=GZIP),
         [
-            Contender(name, partial(ours.processes, count=n), 384)
-            for n, name in [(2, "two Recorders"), (1, "one Recorder")]
+            Contender("two Recorders", partial(ours.processes, count=2), 384),
+            Contender("one Recorder", partial(ours.processes, count=1), 384),
+            Contender("ISA-L alone, two processes", partial(peers.only_compress, count=2), 256, read=lambda *_: None),
+            Contender("ISA-L alone, one process", partial(peers.only_compress, count=1), 256, read=lambda *_: None),
         ],
         [Target("two Recorders", "one Recorder", 1.7)],
     )

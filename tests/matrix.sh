@@ -4,6 +4,7 @@
 #   installs   from a wheel, an sdist and git; then the wheel on the newest h5py and on one with numpy 1
 #   debian     that wheel on Debian's python3-h5py
 #   conda      that wheel on conda-forge's h5py, with PyTables imported first (needs micromamba)
+#   releases   that wheel on each minor release of h5py, with the tests that lean most on its insides
 #   3.N        that Python (from micromamba), with the newest h5py; for 3.10 also h5py 3.7.0
 #   sanitize   a build with AddressSanitizer and UBSan
 set -euo pipefail
@@ -73,6 +74,14 @@ for target in "$@"; do
         python=$work/conda/bin/python
         install "$(wheel "$work/builder/bin/python")" "${runners[@]}"
         suite -p tables
+        ;;
+    releases)
+        fresh $system
+        install "$(wheel "$work/builder/bin/python")" 'numpy<2' "${runners[@]}"
+        for minor in {9..15}; do
+            install --only-binary h5py "h5py==3.$minor.*"
+            suite tests/test_{dataset,formats,stitch,processes}.py -k "not test_processes or h5pys_lock or object or forked"
+        done
         ;;
     3.*)
         conda "$target" "python=$target"

@@ -108,16 +108,21 @@ def usage():
 
 
 def assert_flat(step, count, watched=()):
-    """Nothing grows over `count` steps. A leak of one small allocation a step would show."""
+    """Nothing grows over `count` steps. A leak of one small allocation a step would show. Returns the steps made."""
     for _ in range(count // 5):
         step()
-    before, references = usage(), [sys.getrefcount(each) for each in watched]
-    for _ in range(count):
-        step()
-    resident, blocks, descriptors, ids = usage() - before
-    assert (descriptors, ids, [sys.getrefcount(each) for each in watched]) == (0, 0, references)
-    assert blocks < min(count // 2, 2000)
-    assert resident < 4e6 or "asan" in os.environ.get("LD_PRELOAD", "")  # which holds freed memory back
+    steps = count // 5
+    for _ in range(3):  # the interpreter's caches fill at their own pace, but a leak shows in every stretch
+        before, references = usage(), [sys.getrefcount(each) for each in watched]
+        for _ in range(count):
+            step()
+        steps += count
+        resident, blocks, descriptors, ids = usage() - before
+        assert (descriptors, ids, [sys.getrefcount(each) for each in watched]) == (0, 0, references)
+        if blocks < min(count // 2, 2000):
+            assert resident < 4e6 or "asan" in os.environ.get("LD_PRELOAD", "")  # which holds freed memory back
+            return steps
+    pytest.fail(f"{blocks} more blocks of memory after {count} steps")
 
 
 CALLS = int(os.environ.get("H5FAST_LEAK_CALLS", 10**6))
@@ -141,10 +146,10 @@ def test_a_million_calls_leak_nothing(file, kind):
         writer.extend(many)
         len(writer)
 
-    assert_flat(ten_calls, CALLS // 10, [*good, *bad, many, writer, dataset])
+    steps = assert_flat(ten_calls, CALLS // 10, [*good, *bad, many, writer, dataset])
     if kind != "Dataset":
         writer.close()
-    assert len(dataset) == 6 * (CALLS // 10 + CALLS // 50)
+    assert len(dataset) == 6 * steps
 
 
 def test_objects_and_failed_writes_leak_nothing(file, size_limit):

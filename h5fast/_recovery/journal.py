@@ -41,7 +41,7 @@ def edit(lock: Lock, change: Callable[[h5py.File], object], fsync: bool) -> None
         os.ftruncate(lock.fd, old_size)
         raise
     *others, last = _in_order(list(in_place), superblock)
-    steps: tuple[list[tuple[int, bytes]], ...] = (
+    steps: tuple[list[tuple[int, bytes | bytearray]], ...] = (
         [],
         [(superblock.offset, superblock.changed(JOURNALLED))],
         [(page * PAGE, in_place[page]) for page in others],

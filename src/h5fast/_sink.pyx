@@ -113,7 +113,7 @@ cdef class Sink:
             middling += slab.middling_bytes()
         for slab in self.files:
             end = slab.end_of_file()  # also finds a closed Python file object, before a write does
-            if slab.space is not None and (cost or self.ahead):  # most of a Dataset's rows are paid for
+            if slab.space is not None:
                 slab.space.reserve(end, cost, self.ahead)
         return middling if self.ahead and len(self.files) == 1 and 2 * middling >= cost else 0
 
