@@ -276,10 +276,8 @@ def _record(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> N
 
 def _by_name(value: Any, rule: Rule, where: str) -> Any:
     """One record, given by position, in a form that has names."""
-    # A named tuple goes by position only if none of its names says otherwise.
-    if any(
-        name in rule.fields and name != at for name, at in zip(getattr(value, "_fields", ()), rule.fields, strict=False)
-    ):
+    places = zip(getattr(value, "_fields", ()), rule.fields, strict=False)
+    if any(name != field and name in rule.fields for name, field in places):  # a named tuple in another order
         return value._asdict()
     if not _is_sequence(value):
         raise _wrong_kind(where, f"a record of {list(rule.fields)}", value)

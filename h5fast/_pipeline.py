@@ -203,8 +203,10 @@ class Lease:
 
     def __del__(self) -> None:
         if not self.pipeline.closed:
-            # A collection can start anywhere, and HDF5 must not be entered from the middle of a call.
-            _rescue(self.pipeline) if phil._is_owned() else self.pipeline.abandon()
+            if phil._is_owned():  # a collection can start anywhere, even in the middle of a call into HDF5
+                _rescue(self.pipeline)
+            else:
+                self.pipeline.abandon()
             warnings.warn(f"{self.pipeline.what} was not closed", ResourceWarning, stacklevel=2)
 
 

@@ -68,9 +68,9 @@ def pump(fd: int, stop: int, appender: Appender, column: Column, tick: Callable[
     is_pipe, row_bytes = stat.S_ISFIFO(os.fstat(fd).st_mode), bytes_of_row(column)
     # A mapping starts on a page, as a pipe's data does. Some AMD processors copy ten times slower
     # to the 16 bytes past one at which malloc would put it.
-    count = max(1, READ_BYTES // row_bytes)
-    view = memoryview(mmap.mmap(-1, count * row_bytes, mmap.MAP_PRIVATE))
-    rows = np.ndarray((count, *column.row_shape), column.dtype, view)
+    most = max(1, READ_BYTES // row_bytes)
+    view = memoryview(mmap.mmap(-1, most * row_bytes, mmap.MAP_PRIVATE))
+    rows = np.ndarray((most, *column.row_shape), column.dtype, view)
     held, owed = 0, None  # `owed` is what the pipe held when the signal came: its writer has let go of that
     with _reader(fd, is_pipe) as read:
         while owed != 0:

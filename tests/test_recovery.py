@@ -3,8 +3,9 @@
 import os
 import random
 import re
+import resource
 import shutil
-import time
+import signal
 import tracemalloc
 
 import h5py
@@ -249,9 +250,11 @@ def fuzz(folder, rounds, seed):
     assert len(blocks) > 50
     blocks += [block for block in blocks if dead[block[0] : block[0] + 4] != b"EADB"] * 3
     tracemalloc.start()
+    if "asan" not in os.environ.get("LD_PRELOAD", ""):  # which maps terabytes
+        resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
     for _ in range(rounds):
         path.write_bytes(image := mutated(dead, blocks, dice))
-        started = time.process_time()
+        signal.setitimer(signal.ITIMER_PROF, 30)  # ends the process, even from inside HDF5
         try:
             rows = h5fast.recover(path).rows
         except OSError as error:
@@ -262,7 +265,8 @@ def fuzz(folder, rounds, seed):
             assert path.stat().st_size < 10 * len(dead)
             with h5py.File(path) as file:
                 assert all(len(file[name]) == length for name, length in rows.items())
-        assert time.process_time() - started < 30 and tracemalloc.get_traced_memory()[1] < 2**28
+        assert tracemalloc.get_traced_memory()[1] < 2**28
+    signal.setitimer(signal.ITIMER_PROF, 0)
     assert 0 < mended < rounds
 
 

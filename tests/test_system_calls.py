@@ -84,3 +84,22 @@ def test_a_pipe_of_packets(path):
         command = [sys.executable, "-m", "h5fast", "record", path, "--name=x", "--dtype=i8"]
         subprocess.run(command, stdin=source, check=True)
     same(read(path), range(10))
+
+
+def test_appending_needs_nothing_that_only_linux_has(path, refusing):
+    code = """
+import fcntl, os, sys
+import h5py
+for name in "sched_getaffinity fdatasync splice pipe2 posix_fallocate F_OFD_SETLK F_OFD_GETLK F_SETPIPE_SZ".split():
+    vars(fcntl if name.isupper() else os).pop(name, None)
+sys.platform = "freebsd14"
+import h5fast
+with h5py.File(sys.argv[1], "w") as file, h5fast.Appender(h5fast.create_dataset(file, "x"), threads=None) as x:
+    h5fast.Dataset(file["x"]).append(0)
+    x.extend(range(1, 100_000))
+h5fast.recover(sys.argv[1])
+"""
+    environment = {**refusing, "NO_FALLOCATE": "1"}
+    done = subprocess.run([sys.executable, "-c", code, path], env=environment, capture_output=True, text=True)
+    assert done.stderr.endswith("only on Linux\n")
+    same(read(path), range(100_000))

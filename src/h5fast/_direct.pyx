@@ -125,6 +125,8 @@ cdef class Direct:
         cdef cnp.ndarray array
         cdef Block block
         cdef Slab slab = self.slab
+        if many and self.length() < 0:  # rows may be readable only once
+            return False
         try:
             array = self.codec.rows(value) if many else self.codec.row(value)
             block = new_block([array], cnp.PyArray_NBYTES(array) // self.codec.row_bytes)
@@ -132,15 +134,13 @@ cdef class Direct:
                 block.weight = variable_bytes(array)
             lock()
             try:
-                if not block.rows:
-                    return self.measure() >= 0
                 self.sink.write(block)
                 if slab.filtered or slab.has_objects:
                     slab.release_space(1 << 20)  # space was held for the worst case
             finally:
                 unlock()
-        except ValueError:  # looking only now spares the usual call a trip into HDF5
-            if self.length() >= 0:
+        except ValueError:  # looking only now spares `append` a trip into HDF5
+            if many or self.length() >= 0:
                 raise
             return False
         return True
