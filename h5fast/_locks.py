@@ -97,7 +97,7 @@ class Lock:
                 if error.errno in _NO_LOCKS:
                     if create:  # no one can be using a draft here
                         os.unlink(path)
-                    raise OSError(error.errno, f"cannot be locked: {error.strerror}; use a local disk", path) from None
+                    raise OSError(error.errno, f"cannot be locked here: {error.strerror}", path) from None
                 raise busy(path) if error.errno in (errno.EAGAIN, errno.EACCES) else error from None
             if is_at(self.fd, path):
                 return

@@ -101,5 +101,5 @@ h5fast.recover(sys.argv[1])
 """
     environment = {**refusing, "NO_FALLOCATE": "1"}
     done = subprocess.run([sys.executable, "-c", code, path], env=environment, capture_output=True, text=True)
-    assert done.stderr.endswith("only on Linux\n")
+    assert "only on Linux" in done.stderr.splitlines()[-1]
     same(read(path), range(100_000))
