@@ -11,6 +11,10 @@ ATTRIBUTE = "h5fast"
 FORMAT = 1
 
 
+class FormatError(ValueError):
+    """The file is from a later release."""
+
+
 @dataclass
 class Marker:
     kind: str  # "run", "part", "master" or "stitched"
@@ -50,7 +54,7 @@ def read_marker(file: h5py.File) -> Marker | None:
     except (TypeError, ValueError, KeyError, AttributeError):
         return None
     if version != FORMAT:
-        raise ValueError(f"{file.filename} is in h5fast's format {version}, and this release reads {FORMAT}")
+        raise FormatError(f"{file.filename} is in h5fast's format {version}, and this release reads {FORMAT}")
     return Marker(**fields)
 
 

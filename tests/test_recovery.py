@@ -168,6 +168,16 @@ def flip(image, at):
     return image[:at] + bytes([image[at] ^ 0x10]) + image[at + 1 :]
 
 
+def nameless(image):
+    """The link to 'x' has an empty name, under a checksum that fits."""
+    image = bytearray(image)
+    at = image.index(b"\x01x" + last_block(image, b"OHDR").to_bytes(8, "little"))
+    start, end = next((start, end) for start, end in blocks_of(bytes(image)) if start < at < end)
+    image[at + 1] = 0
+    image[end : end + 4] = checksum(image[start:end])
+    return bytes(image)
+
+
 def test_other_damage_is_refused_and_left_alone(path):
     _, dead = two_flushes(path, h5fast.Column((), "i8", chunk_rows=1), np.arange(8400), 8300)
     closed = path.read_bytes()
@@ -181,6 +191,7 @@ def test_other_damage_is_refused_and_left_alone(path):
         (flip(closed, last_block(closed) + 4000), "wrong checksum"),
         (dead[: len(dead) // 2], "ends before"),
         (closed[:-100], "truncated"),
+        (nameless(dead), "left as it is"),
     ]:
         path.write_bytes(image)
         for attempt in (

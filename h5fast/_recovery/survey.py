@@ -8,7 +8,7 @@ import h5py
 from h5py import h5l, h5z
 
 from h5fast._layout import filters_of
-from h5fast._marker import Marker, read_marker
+from h5fast._marker import FormatError, Marker, read_marker
 from h5fast._recovery.header import Header, read_header
 from h5fast._recovery.index import Index
 from h5fast._recovery.journal import replay
@@ -34,7 +34,9 @@ def survey(fd: int, path: str) -> Survey:
         return _survey(plan, path)
     except Damage as damage:
         raise damaged(path, damage) from None
-    except (OSError, KeyError, RuntimeError, TypeError, OverflowError) as error:  # h5py's ways to say so
+    except FormatError:
+        raise
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowError) as error:  # h5py's ways to say so
         raise damaged(path, error) from error
 
 
