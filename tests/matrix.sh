@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Installs h5fast in fresh environments outside the checkout, and runs the tests in each.
 #
-#   installs   from a wheel, an sdist and git; then the wheel on the newest h5py and on one with numpy 1
+#   installs   from a wheel, an sdist and git; then the wheel on the newest h5py
+#   numpy1     that wheel on h5py 3.8.0, the oldest that pip has for Python 3.11, with numpy 1
 #   debian     that wheel on Debian's python3-h5py
 #   conda      that wheel on conda-forge's h5py, with PyTables imported first (needs micromamba)
 #   releases   that wheel on each minor release of h5py, with the tests that lean most on its insides
@@ -57,8 +58,10 @@ for target in "$@"; do
         done
         install "${source}[test,dask,hdf5plugin]"
         suite
+        ;;
+    numpy1)
         fresh $system
-        install "$source" h5py==3.8.0 'numpy<2' "${runners[@]}"
+        install "$(wheel "$work/builder/bin/python")" h5py==3.8.0 'numpy<2' "${runners[@]}"
         suite
         ;;
     debian)
