@@ -32,7 +32,7 @@ huge: .venv/tools
 	H5FAST_HUGE=1 $(BIN)/python -m pytest tests/test_safety.py -k billion
 
 matrix:
-	bash tests/matrix.sh installs numpy1 debian conda releases 3.10 3.13
+	bash tests/matrix.sh installs numpy1 debian conda releases oldest 3.10 3.13
 
 sanitize:
 	bash tests/matrix.sh sanitize

@@ -101,7 +101,7 @@ def _boxed(elements: list[Any], rule: Rule) -> NDArray[Any]:
     return array
 
 
-def _convert_as_h5py(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def _convert_as_h5py(array: NDArray[Any], dtype: "np.dtype[Any]") -> NDArray[Any]:
     """HDF5's own conversion, which clamps where numpy's wraps."""
     space = np.zeros(array.size * max(array.itemsize, dtype.itemsize), "u1")
     space[: array.nbytes] = np.ascontiguousarray(array).reshape(-1).view("u1")

@@ -32,7 +32,7 @@ def _shape(text: str) -> tuple[int, ...]:
         raise argparse.ArgumentTypeError(f"expected lengths such as 512,512, got {text!r}") from None
 
 
-def _dtype(text: str) -> np.dtype[Any]:
+def _dtype(text: str) -> "np.dtype[Any]":
     try:
         return np.dtype(text)
     except (TypeError, ValueError, SyntaxError):

@@ -51,7 +51,7 @@ class Column:
         return f"h5fast.Column({self.row_shape}, {self.dtype!r})"
 
 
-def _storable(dtype: Any) -> np.dtype[Any]:
+def _storable(dtype: Any) -> "np.dtype[Any]":
     if dtype is str or dtype is bytes:
         return h5py.string_dtype("utf-8" if dtype is str else "ascii")
     dtype = np.dtype(dtype)

@@ -6,7 +6,8 @@
 #   debian     that wheel on Debian's python3-h5py
 #   conda      that wheel on conda-forge's h5py, with PyTables imported first (needs micromamba)
 #   releases   that wheel on each minor release of h5py, with the tests that lean most on its insides
-#   3.N        that Python (from micromamba), with the newest h5py; for 3.10 also h5py 3.7.0
+#   3.N        that Python (from micromamba), with the newest h5py
+#   oldest     Python 3.10, h5py 3.7.0 and numpy 1.21
 #   sanitize   a build with AddressSanitizer and UBSan
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -91,11 +92,12 @@ for target in "$@"; do
         fresh "$work/$target/bin/python"
         install "$(wheel "$python")[test,dask,hdf5plugin]"
         suite
-        if [ "$target" = 3.10 ]; then
-            fresh "$work/$target/bin/python"
-            install "$(wheel "$python")" h5py==3.7.0 'numpy==1.21.*' "${runners[@]}"
-            suite
-        fi
+        ;;
+    oldest)
+        conda oldest python=3.10
+        fresh "$work/oldest/bin/python"
+        install "$(wheel "$python")" h5py==3.7.0 'numpy==1.21.*' "${runners[@]}"
+        suite
         ;;
     sanitize)
         fresh $system
