@@ -324,7 +324,7 @@ def test_ctrl_c_at_each_step_of_a_close(run, path):
             x, calls = make(f"{path}.{step}", flush_interval=60), itertools.count()
             x.extend(range(10))
             def interrupt(frame, event, _):
-                if event == "call" and "h5fast" in frame.f_globals["__name__"] and next(calls) == step:
+                if event == "call" and "h5fast" in frame.f_globals.get("__name__", "") and next(calls) == step:
                     signal.raise_signal(signal.SIGINT)
             try:
                 sys.setprofile(interrupt)
