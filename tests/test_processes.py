@@ -89,8 +89,9 @@ def test_a_forked_child_harms_nothing(run, path):
         x = make(flush_interval=0.01)
         for round in range(10):
             x.extend(np.arange(5001) + 5001 * round)
-            wait, go = os.pipe()
+            (wait, go), (started, start) = os.pipe(), os.pipe()
             if not os.fork():
+                os.close(go), os.close(start)
                 assert x.closed
                 x.close()
                 try:
@@ -101,7 +102,8 @@ def test_a_forked_child_harms_nothing(run, path):
                 os._exit(1)
             x.flush() if round < 9 else close(x)
             if round == 9:
-                h5fast.recover(path)  # the child holds no lock
+                os.close(start), os.read(started, 1)
+                h5fast.recover(path)  # once it runs, the child holds no lock
             os.write(go, b".")
             assert os.wait()[1] == 0
     """
