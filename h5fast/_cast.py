@@ -64,9 +64,9 @@ def squeezed(shape: Shape) -> Shape:
     return tuple(n for n in shape if n != 1)
 
 
-def _wrong_kind(where: str, expected: str, value: Any) -> TypeError:
+def _wrong_kind(where: str, expected: str, value: Any, *, holds_times: bool = False) -> TypeError:
     is_time = isinstance(value, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64)
-    hint = "; convert it, or make the column with h5py.opaque_dtype" if is_time and "64[" not in expected else ""
+    hint = "; convert it, or make the column with h5py.opaque_dtype" if is_time and not holds_times else ""
     return TypeError(f"{where}: expected {expected}, got {type(value).__name__} {_SHORT.repr(value)}{hint}")
 
 
@@ -300,7 +300,7 @@ def _time(value: Any, rule: Rule, where: str) -> Any:
     if not isinstance(value, _TIMES[rule.dtype.kind]):
         if isinstance(value, np.datetime64) and np.isnat(value):  # pandas has one NaT for both kinds
             return rule.dtype.type("NaT", np.datetime_data(rule.dtype))
-        raise _wrong_kind(where, str(rule.dtype), value)
+        raise _wrong_kind(where, str(rule.dtype), value, holds_times=True)
     return rule.dtype.type(value)
 
 
@@ -317,7 +317,7 @@ def _times(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> ND
     if array.dtype.kind == "O":
         return _one_by_one([_time(each, rule, where) for each in array.flat], rule, strict, where)
     if array.dtype.kind != rule.dtype.kind:
-        raise _wrong_kind(where, str(rule.dtype), value)
+        raise _wrong_kind(where, str(rule.dtype), value, holds_times=True)
     result = array.astype(rule.dtype)
     if strict and result.astype(array.dtype).tobytes() != array.tobytes():
         raise ValueError(f"{where}: expected values that {rule.dtype} holds exactly, got {_SHORT.repr(value)}")

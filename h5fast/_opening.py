@@ -10,13 +10,13 @@ from h5fast._drafts import put_file, remove_draft
 from h5fast._locks import Lock, claim
 from h5fast._marker import Marker
 from h5fast._overlay import Overlay
-from h5fast._parts import Run, refuse_strangers, remove_parts, replaced_runs, split_name
+from h5fast._parts import Run, refuse_strangers, remove_parts, replaced_runs
 from h5fast._pipeline import Store
 from h5fast._reading import Reader
 from h5fast._recovery.survey import Survey, survey
 from h5fast._resuming import add_streams, check_resumable
 from h5fast._rolled import Rolled
-from h5fast._series import Series
+from h5fast._series import Series, split_name
 from h5fast._single import Single
 from h5fast._sink import Sink
 from h5fast._streams import Hook, Streams

@@ -10,7 +10,7 @@ from h5fast._overlay import Overlay
 from h5fast._reading import Reader
 from h5fast._recovery.plan import damaged
 from h5fast._recovery.survey import Survey, survey
-from h5fast._series import part_name, parts_in
+from h5fast._series import part_name, parts_in, split_name
 from h5fast._streams import Hook
 from h5fast._virtual import master_image, missing_parts
 
@@ -47,10 +47,6 @@ def remove_parts(path: str, runs: list[str]) -> None:
     for part, run in runs_of_parts(os.path.dirname(path), *split_name(path)).items() if runs else ():
         if run in runs:
             os.unlink(part)
-
-
-def split_name(path: str) -> tuple[str, str]:
-    return os.path.splitext(os.path.basename(path))
 
 
 def refuse_strangers(path: str, marker: Marker, first: int) -> None:

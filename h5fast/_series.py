@@ -12,6 +12,11 @@ from h5fast._sink import Sink
 from h5fast._swmr import OwnFile
 
 
+def split_name(path: str) -> tuple[str, str]:
+    """The stem and suffix that the parts of `path` share."""
+    return os.path.splitext(os.path.basename(path))
+
+
 def part_name(stem: str, suffix: str, index: int) -> str:
     return f"{stem}_{index:06d}{suffix}"
 

@@ -14,7 +14,7 @@ from h5fast._appender import Appender, column_names
 from h5fast._columns import Column, create
 from h5fast._locks import StrPath, exists, resolve
 from h5fast._marker import Marker, join
-from h5fast._series import part_name, parts_in
+from h5fast._series import part_name, parts_in, split_name
 from h5fast._stitch import stitch
 
 __all__ = ["to_hdf5"]
@@ -33,7 +33,7 @@ def to_hdf5(path: StrPath, arrays: Mapping[str, Any], **options: Any) -> None:
     from dask.base import compute
 
     path = resolve(path)
-    folder, (stem, suffix) = os.path.dirname(path), os.path.splitext(os.path.basename(path))
+    folder, (stem, suffix) = os.path.dirname(path), split_name(path)
     for taken in [path] if os.path.lexists(path) else parts_in(folder, stem, suffix).values():
         raise exists(taken, "the file exists, and to_hdf5 replaces none")
     columns, blocks = {}, {}
