@@ -142,6 +142,13 @@ def test_integers_reach_their_limits_and_no_further(file, write, dtype):
         refused(dataset, 1, bad)
 
 
+def test_integers_on_both_sides_of_a_digit_of_pythons(file, write):
+    numbers = [sign * 2**bits + step for sign in (1, -1) for bits in (0, 15, 30, 60) for step in (-1, 0, 1)]
+    assert write(h5fast.create_dataset(file, "x", (), "i8"), numbers).tolist() == numbers
+    pairs = [(number, -number) for number in numbers]
+    assert write(h5fast.create_dataset(file, "pairs", (), "i8,i8"), pairs).tolist() == pairs
+
+
 @pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "?", "f4"])
 @pytest.mark.parametrize("size", [3, 5000])
 def test_one_value_that_does_not_fit_spoils_a_long_row(file, write, dtype, size):

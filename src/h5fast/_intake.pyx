@@ -3,14 +3,13 @@
 cimport numpy as cnp
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
-from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdlib cimport calloc, free
 
 from collections.abc import Iterator
 
 from h5fast._batch cimport make_batch
 from h5fast._buffer cimport Buffer, Lane
-from h5fast._pack cimport pack
+from h5fast._pack cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, pack
 
 from h5fast._cast import field_names
 
@@ -90,10 +89,14 @@ cdef class Intake:
             )
         return [*positional, *[named[name] for name in rest]]
 
-    cdef int append_slowly(self, PyObject** args, Py_ssize_t given, tuple keywords) except -1:
+    cdef object append_slowly(self, PyObject** args, Py_ssize_t given, PyObject* named):
+        cdef tuple keywords = <tuple>named if named else ()
         cdef Py_ssize_t i
         if self._buffer is None:
             raise ValueError("the appender is not initialised")
+        if given == 1 and not named and self.names is None:
+            self.take([<object>args[0]], False)
+            return
         positional = tuple([<object>args[i] for i in range(given)])
         values = self.arrange(positional, {name: <object>args[given + i] for i, name in enumerate(keywords)})
         if self.names and given + len(keywords) == len(self.names):
@@ -101,7 +104,7 @@ cdef class Intake:
             for i in range(len(order)):
                 self.order[i] = order[i]
             self.keywords = keywords
-        return self.take(values, False)
+        self.take(values, False)
 
     def _extend(self, tuple positional not None, dict named not None):
         if self._buffer is None:
@@ -127,37 +130,31 @@ cdef object append_row(Intake self, PyObject** args, Py_ssize_t given, PyObject*
         if fill + 1 < self._buffer.limit and pack(lane.form, args[0], lane.rows + fill * lane.row_bytes):
             self._buffer.fill = fill + 1
             return None
-    return append_row_slowly(self, args, given, keywords)
+    return self.append_slowly(args, given, keywords)
 
 
-cdef object append_row_slowly(Intake self, PyObject** args, Py_ssize_t given, PyObject* keywords):
-    if given == 1 and not keywords and self._buffer is not None:
-        self.take([<object>args[0]], False)
-    else:
-        self.append_slowly(args, given, <tuple>keywords if keywords else ())
-
-
-cdef inline bint pack_columns(Intake self, PyObject** args, Py_ssize_t given, tuple keywords) noexcept:
-    cdef Buffer buffer = self._buffer
-    cdef Py_ssize_t i
-    if buffer is None or given + len(keywords) != buffer.columns:
+cdef inline bint same_keywords(PyObject* keywords, PyObject* last) noexcept:
+    """Whether a call, whose `keywords` may be NULL, names what the last one did."""
+    cdef Py_ssize_t i, count = PyTuple_GET_SIZE(keywords) if keywords else 0
+    if keywords == last:
+        return True
+    if count != PyTuple_GET_SIZE(last):
         return False
-    if keywords is not self.keywords:
-        if len(keywords) != len(self.keywords):
+    for i in range(count):
+        if PyTuple_GET_ITEM(keywords, i) != PyTuple_GET_ITEM(last, i):
             return False
-        for i in range(len(keywords)):
-            if PyTuple_GET_ITEM(keywords, i) != PyTuple_GET_ITEM(self.keywords, i):
-                return False
-    return place(buffer, args, self.order)
+    return True
 
 
 cdef object append_columns(Intake self, PyObject** args, Py_ssize_t given, PyObject* keywords):
-    names = <tuple>keywords if keywords else ()
-    if pack_columns(self, args, given, names):
-        advance(self._buffer)
-    else:
-        self.append_slowly(args, given, names)
-    return None
+    cdef PyObject* buffer = <PyObject*>self._buffer  # never replaced, so no reference need be counted
+    if (
+        <object>buffer is None or not same_keywords(keywords, <PyObject*>self.keywords)
+        or given + PyTuple_GET_SIZE(<PyObject*>self.keywords) != (<Buffer>buffer).columns
+        or not place(<Buffer>buffer, args, self.order)
+    ):
+        return self.append_slowly(args, given, keywords)
+    advance(<Buffer>buffer)
 
 
 cdef PyMethodDef row_method = PyMethodDef(

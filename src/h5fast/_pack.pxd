@@ -14,10 +14,22 @@ cdef extern from *:
         PyArray_CheckExact(value) && ARRAY_DESCR(value) == (descr) && PyArray_NDIM((PyArrayObject*)(value)) == 1 \\
         && PyArray_DIM((PyArrayObject*)(value), 0) == (count) && PyArray_IS_C_CONTIGUOUS((PyArrayObject*)(value)))
     #define ARRAY_BYTES(array) PyArray_BYTES((PyArrayObject*)(array))
+    #if PY_VERSION_HEX >= 0x030C0000
+    #define IS_ONE_DIGIT(number) PyUnstable_Long_IsCompact((PyLongObject*)(number))
+    #define ONE_DIGIT(number) PyUnstable_Long_CompactValue((PyLongObject*)(number))
+    #else
+    #define IS_ONE_DIGIT(number) ((size_t)(Py_SIZE(number) + 1) < 3)
+    #define ONE_DIGIT(number) (Py_SIZE(number) ? Py_SIZE(number) * ((PyLongObject*)(number))->ob_digit[0] : 0)
+    #endif
     """
     void* ARRAY_DESCR(PyObject* array)
     bint IS_VECTOR_OF(PyObject* value, void* descr, Py_ssize_t count)
     char* ARRAY_BYTES(PyObject* array)
+    bint IS_ONE_DIGIT(PyObject* number)
+    Py_ssize_t ONE_DIGIT(PyObject* number)
+    bint PyTuple_CheckExact(PyObject*)
+    Py_ssize_t PyTuple_GET_SIZE(PyObject*)
+    PyObject* PyTuple_GET_ITEM(PyObject*, Py_ssize_t)
     bint PyFloat_CheckExact(PyObject*)
     bint PyLong_CheckExact(PyObject*)
     double PyFloat_AS_DOUBLE(PyObject*)
@@ -30,12 +42,16 @@ cdef enum Native:
     NOT_NATIVE, DOUBLE, SINGLE, WHOLE
 
 # The part of a packer that the inline functions below read.
-ctypedef struct Form:
+cdef struct Form:
     Native element, lone  # `lone` is set where the row is one element
     Py_ssize_t item_bytes, nbytes
     Py_ssize_t vector  # the length of a row that has one axis, or -1
     int64_t low, high
     void* known
+    Py_ssize_t fields, offset  # how many a record has, and where this one lies in its own
+    const Form* first_field
+    const Form* next_field
+    bint is_one_record
     PyObject* packer
 
 
@@ -43,7 +59,7 @@ ctypedef struct Form:
 cdef class Packer:
     cdef Form form
     cdef Kind kind
-    cdef Py_ssize_t count, offset
+    cdef Py_ssize_t count
     cdef int ndim
     cdef cnp.npy_intp dims[64]
     cdef bint exact, swapped, plain, finite, takes_bytes, utf8
@@ -106,9 +122,25 @@ cdef inline bint pack_native(const Form* form, Native native, PyObject* value, c
         memcpy(out, &single, 4)
         return True
     if native == WHOLE and PyLong_CheckExact(value):
+        if IS_ONE_DIGIT(value):
+            return store_whole(form, ONE_DIGIT(value), out)
         integer = PyLong_AsLongLongAndOverflow(value, &overflow)
         return not overflow and store_whole(form, integer, out)
     return False
+
+
+cdef inline bint pack_tuple(const Form* form, PyObject* value, char* out) noexcept:
+    """One record, by position."""
+    cdef const Form* field = form.first_field
+    cdef Py_ssize_t i
+    if PyTuple_GET_SIZE(value) != form.fields:
+        return False
+    for i in range(form.fields):
+        if not pack_native(field, field.lone, PyTuple_GET_ITEM(value, i), out + field.offset):
+            if not (<Packer>field.packer).pack_any(<object>PyTuple_GET_ITEM(value, i), out + field.offset):
+                return False
+        field = field.next_field
+    return True
 
 
 cdef inline bint pack(const Form* form, PyObject* value, char* out) noexcept:
@@ -119,4 +151,6 @@ cdef inline bint pack(const Form* form, PyObject* value, char* out) noexcept:
     elif IS_VECTOR_OF(value, form.known, form.vector):
         memcpy(out, ARRAY_BYTES(value), form.nbytes)
         return True
+    elif form.is_one_record and PyTuple_CheckExact(value):
+        return pack_tuple(form, value, out)
     return (<Packer>form.packer).pack_any(<object>value, out)

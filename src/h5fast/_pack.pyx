@@ -12,7 +12,6 @@ from cpython.dict cimport PyDict_Next
 from cpython.object cimport Py_TYPE
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
-from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.math cimport isfinite
 from libc.stdint cimport INT64_MAX, int8_t, int16_t, int32_t, uint8_t, uint64_t
 from libc.string cimport memchr, memset
@@ -133,6 +132,7 @@ cdef class Packer:
     """
 
     def __init__(self, rule, bint exact=False):
+        cdef Packer member
         shape = rule.shape if exact else [n for n in rule.shape if n != 1]
         self.exact = exact
         self.ndim = len(shape)
@@ -167,9 +167,11 @@ cdef class Packer:
         elif rule.kind == "record":
             self.kind = RECORD
             self.names = tuple([sys.intern(str(name)) for name in rule.fields])
-            self.members = tuple([Packer(member, exact) for member in rule.fields.values()])
-            for name, packer in zip(self.names, self.members):
-                (<Packer>packer).offset = rule.dtype.fields[name][1]
+            self.members = tuple([Packer(field, exact) for field in rule.fields.values()])
+            self.form.fields, self.form.is_one_record = len(self.members), not self.ndim
+            for name, member in zip(self.names[::-1], self.members[::-1]):
+                member.form.offset = rule.dtype.fields[name][1]
+                member.form.next_field, self.form.first_field = self.form.first_field, &member.form
         if self.kind == INTEGER and not self.swapped:
             self.form.element = WHOLE
         elif self.kind == FLOAT and self.plain and not self.swapped:
@@ -360,7 +362,7 @@ cdef class Packer:
             if self.kind == RECORD:
                 for field in range(len(self.members)):
                     member = <Packer>self.members[field]
-                    weight += member.weigh(row + member.offset)
+                    weight += member.weigh(row + member.form.offset)
             else:
                 memcpy(&text, row, sizeof(text))
                 weight += STRING_HEAD + text_bytes(<object>text)
@@ -371,29 +373,24 @@ cdef class Packer:
         cdef Py_ssize_t i, position = 0
         cdef PyObject* key
         cdef PyObject* item
-        cdef PyObject* member
-        cdef bint by_position = type(value) is tuple or <void*>Py_TYPE(value) == <void*>self.known_tuple
+        cdef const Form* field = self.form.first_field
+        if type(value) is tuple or <void*>Py_TYPE(value) == <void*>self.known_tuple:
+            return pack_tuple(&self.form, <PyObject*>value, out)
         if type(value) is VOID:
             if (<PyVoidScalarObject*><void*>value).descr != self.form.known:
                 return False
             memcpy(out, (<PyVoidScalarObject*><void*>value).obval, self.form.item_bytes)
             return True
-        if by_position:
-            if len(<tuple>value) != len(self.members):
-                return False
-        elif type(value) is not dict or self.exact or len(<dict>value) != len(self.members):
+        if type(value) is not dict or self.exact or len(<dict>value) != self.form.fields:
             return False
-        for i in range(len(self.members)):
-            if by_position:
-                item = PyTuple_GET_ITEM(value, i)
-            else:
-                PyDict_Next(value, &position, &key, &item)
-                if key != PyTuple_GET_ITEM(self.names, i):
-                    if type(<object>key) is not str or PyUnicode_Compare(<object>key, self.names[i]):
-                        return False
-            member = PyTuple_GET_ITEM(self.members, i)
-            if not pack(&(<Packer>member).form, item, out + (<Packer>member).offset):
+        for i in range(self.form.fields):
+            PyDict_Next(value, &position, &key, &item)
+            if key != PyTuple_GET_ITEM(<PyObject*>self.names, i):
+                if type(<object>key) is not str or PyUnicode_Compare(<object>key, self.names[i]):
+                    return False
+            if not pack(field, item, out + field.offset):
                 return False
+            field = field.next_field
         return True
 
     cdef bint load(self, int type_num, const char* source, char* out) noexcept:
