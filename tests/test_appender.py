@@ -1,3 +1,4 @@
+import collections
 import errno
 import io
 import pickle
@@ -416,6 +417,24 @@ class TestTable:
                 table.extend(iter(record))
         assert columns["data"][()].tolist() == [[2, 3]] * 22
         assert columns["self"][()].tolist() == [1] * 22
+
+    def test_rows_that_name_their_columns(self, columns):
+        Row = collections.namedtuple("Row", "self data")
+        with h5fast.TableAppender(columns) as table:
+            table.append(Row(0, [0, 0]))
+            table.extend([{"data": [1, 1], "self": 1}, Row(2, [2, 2])])
+            table.extend(Row([3], [[3, 3]]))
+            table.extend(iter([Row(4, [4, 4])]))
+            table.extend([])
+            for rows, error, message in [
+                ([Row(9, [9, 9]), Row(300, [9, 9])], ValueError, "300"),
+                ([Row(9, [9, 9]), {"data": [9, 9]}], ValueError, "expected the columns"),
+                ([([9, 9], 9)], TypeError, r"zip\(\*rows"),
+            ]:
+                with pytest.raises(error, match=message):
+                    table.extend(rows)
+        same(columns["self"], range(5))
+        same(columns["data"], [[i, i] for i in range(5)])
 
     def test_every_column_takes_the_row_or_none_does(self, columns):
         with h5fast.TableAppender(columns) as table:

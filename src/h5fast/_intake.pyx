@@ -76,16 +76,20 @@ cdef class Intake:
         """One value for each column, in their order."""
         names = self.names or ("row",)
         if self.names and len(positional) == 1 and not named:
-            keys = field_names(positional[0])
+            lone = positional[0]
+            if len(names) > 1 and isinstance(lone, tuple) and hasattr(lone, "_asdict"):
+                lone = lone._asdict()
+            keys = field_names(lone)
             if keys is not None and (len(names) > 1 or keys == list(names)):
                 if len(keys) != len(names) or set(keys) != set(names):
                     raise ValueError(f"expected the columns {list(names)}, got {keys}")
-                return [positional[0][name] for name in names]
+                return [lone[name] for name in names]
         rest = names[len(positional):]
         if len(positional) + len(named) != len(names) or not all([name in named for name in rest]):
             raise TypeError(
                 f"expected one value for each of {list(names)}, got {len(positional)} by position "
-                f"and {list(named)} by name; give each column as an argument of its own, as in append(*row)"
+                f"and {list(named)} by name; give each column as an argument of its own, as in append(*row) "
+                "or extend(*zip(*rows))"
             )
         return [*positional, *[named[name] for name in rest]]
 
@@ -110,11 +114,16 @@ cdef class Intake:
         if self._buffer is None:
             raise ValueError("the appender is not initialised")
         self._buffer.check()
-        if len(positional) == 1 and not named and isinstance(positional[0], Iterator):
-            for row in positional[0]:
+        lone = positional[0] if len(positional) == 1 and not named else None
+        if isinstance(lone, Iterator):
+            for row in lone:
                 self.take(self.arrange((row,), {}) if self.names else [row], False)
             return
-        values = self.arrange(positional, named)
+        if type(lone) in (list, tuple) and self._buffer.columns > 1:  # rows, each of which names its columns
+            rows = [self.arrange((row,), {}) for row in lone]
+            values = [[row[i] for row in rows] for i in range(self._buffer.columns)]
+        else:
+            values = self.arrange(positional, named)
         if not any([isinstance(value, Iterator) for value in values]):
             self.take(values, True)
             return
