@@ -6,7 +6,7 @@ import zlib
 import h5py
 import numpy as np
 import pytest
-from support import background, dumped, frames, python, read, same, small_disk, snapshot
+from support import PADDED, background, dumped, frames, python, read, same, small_disk, snapshot
 from writers import LIVE, ROLLING, THREADS, X, feed, fill_until_refused, record
 
 import h5fast
@@ -274,6 +274,21 @@ def test_a_full_disk(tmp_path, threads, rolling, room):
         same(read(disk / "run.h5"), rows[:length])
 
 
+def test_discarded_rows_do_not_hide_in_the_last_chunk(path, size_limit):
+    with Recorder(path, {"x": Column(chunk_rows=8, compression="gzip")}, threads=0, flush_interval=None) as run:
+        run["x"].extend([1, 2])
+        run.flush()
+        run["x"].extend([3, 4])
+        size_limit(path.stat().st_size)
+        with pytest.raises(OSError, match="too large"):
+            run.flush()
+        size_limit(None)
+        run.close(discard=True)
+    with h5py.File(path, "r+") as file:
+        file["x"].resize((4,))
+        assert list(file["x"]) == [1, 2, 0, 0]
+
+
 def test_no_new_run_on_a_full_disk(path, size_limit):
     size_limit(100)
     with pytest.raises(OSError) as caught:
@@ -382,10 +397,11 @@ class TestRollover:
         same(read(path), rows)
 
     @pytest.mark.parametrize("rows_per_file", [8, 10])
-    def test_chunks(self, path, rows_per_file):
-        rows = frames(40)
-        chunks = [h5fast.Chunk(zlib.compress(rows[i : i + 4]), rows=4) for i in range(0, 40, 4)]
-        column = Column((64, 48), "u2", chunk_rows=4, compression="gzip")
+    @pytest.mark.parametrize("dtype", ["u2", ">u2", PADDED], ids=["native", "swapped", "padded"])
+    def test_chunks(self, path, rows_per_file, dtype):
+        rows = frames(40).astype(dtype)
+        chunks = [h5fast.Chunk(zlib.compress(rows[i : i + 4].tobytes()), rows=4) for i in range(0, 40, 4)]
+        column = Column((64, 48), dtype, chunk_rows=4, compression="gzip")
         record(path, chunks, streams={"x": column}, rows_per_file=rows_per_file)
         assert {len(read(part)) for part in path.parent.glob("run_*")} == {rows_per_file}
         same(read(path), rows)

@@ -14,7 +14,7 @@ import pytest
 from h5py import h5d, h5p, h5s, h5t
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import read, same
+from support import PADDED, read, same
 
 import h5fast
 
@@ -37,7 +37,6 @@ NUMBERS = [
     ">f8",
 ]
 NUMBERS += ["longdouble", "c8", ">c16", "?"]
-PADDED = np.dtype({"names": ["a", "b"], "formats": ["u1", ">f8"], "offsets": [0, 8], "itemsize": 24})
 NESTED = np.dtype([("id", "i4"), ("at", [("x", "f4"), ("y", "f4")]), ("v", "i2", (3,)), ("näme", "S4")])
 
 

@@ -45,9 +45,9 @@ cdef class TailSlab(Slab):
 
     cdef object decode(self, Encoded encoded):
         """A rollover can leave a detector's chunk off the new file's chunk boundaries."""
-        return np.concatenate(
-            [self.workshop.decode(encoded.chunks[i].mask, data) for i, data in enumerate(encoded.owners)]
-        )
+        chunks = [self.workshop.decode(encoded.chunks[i].mask, data) for i, data in enumerate(encoded.owners)]
+        # Joined as bytes: numpy's own joining would change the byte order, and drop a record's padding.
+        return np.frombuffer(b"".join([rows.tobytes() for rows in chunks]), self.layout.rule.dtype)
 
     cdef int load(self, Py_ssize_t length) except -1:
         cdef Py_ssize_t held = length % self.tiling.chunk_rows
