@@ -67,9 +67,9 @@ for target in "$@"; do
         ;;
     debian)
         fresh $system --system-site-packages
+        install isal "${runners[@]}"
         # Debian registers h5py under another name, so pip would install a second one.
         install --no-deps "$(wheel "$work/builder/bin/python")"
-        install isal "${runners[@]}"
         "$python" -c 'import h5py; assert h5py.__file__.startswith("/usr/lib/")'
         suite
         ;;

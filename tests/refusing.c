@@ -9,7 +9,10 @@
 
 int fallocate64(int fd, int mode, off64_t at, off64_t size) {
     if (getenv("NO_FALLOCATE")) return errno = EOPNOTSUPP, -1;
-    if (getenv("QUOTA") && at + size > atol(getenv("QUOTA"))) return errno = EDQUOT, -1;
+    if (getenv("QUOTA") && at + size > atol(getenv("QUOTA"))) {
+        REAL(fallocate64)(fd, mode, at, atol(getenv("QUOTA")) - at); /* as ext4 does, it keeps what it got */
+        return errno = EDQUOT, -1;
+    }
     return REAL(fallocate64)(fd, mode, at, size);
 }
 

@@ -345,6 +345,37 @@ def test_ctrl_c_at_each_step_of_a_close(run, path):
     run(code, timeout=120)
 
 
+def test_rows_that_get_in_between_two_threads_closes_are_kept(run, path):
+    """Ctrl-C stops one close, which reopens the appender just before the other would release it."""
+    code = """
+        x, flushed, appended = make(), threading.Event(), threading.Event()
+        x.append(0)
+        def pause(frame, event, _):
+            if event == "return" and frame.f_code.co_name == "flush":
+                flushed.set(), appended.wait()
+        def rival():
+            sys.setprofile(pause)
+            try:
+                close(x)
+            except RuntimeError as error:
+                print(error)
+        def interrupt(frame, event, _):
+            if frame.f_code.co_name == "flush":
+                thread.start(), flushed.wait()
+                raise KeyboardInterrupt
+        thread = threading.Thread(target=rival)
+        sys.setprofile(interrupt)
+        try:
+            close(x)
+        except KeyboardInterrupt:
+            x.append(1)
+        appended.set(), thread.join()
+        close(x)
+    """
+    assert "1 rows remain" in run(code, timeout=60).stdout
+    same(read(path), [0, 1])
+
+
 def test_the_error_of_a_signal_handler_is_not_swallowed(path):
     code = """
         def stop(*_):

@@ -33,6 +33,26 @@ def test_rows_fill_a_quota(path, refusing):
     same(rows[:, -1], range(len(rows)))
 
 
+@pytest.mark.parametrize(
+    "opener",
+    [
+        "h5fast.Appender(h5fast.create_dataset(h5py.File(sys.argv[1], 'w'), 'x', 2**22))",
+        "h5fast.Recorder(sys.argv[1], {'x': h5fast.Column(2**22)}, threads=0)['x']",
+    ],
+    ids=["Appender", "Recorder"],
+)
+def test_what_a_failed_reservation_took_is_given_back(path, refusing, opener):
+    code = f"""
+        os.environ["QUOTA"] = "12000000"
+        x = {opener}
+        x.append(np.ones(2**22))
+        assert os.stat(sys.argv[1]).st_blocks * 512 > 11e6
+        x._lease.pipeline.close(discard=True)
+    """
+    python(code, path, env=refusing)
+    assert path.stat().st_blocks * 512 < 1e6 and len(read(path)) == 0
+
+
 def test_a_file_system_that_cannot_reserve(path, refusing):
     code = """
         with h5fast.Recorder(sys.argv[1], {"x": h5fast.Column()}) as run:

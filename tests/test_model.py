@@ -1,0 +1,227 @@
+"""Random tables through random lives, against arrays of the rows that they accepted."""
+
+import errno
+import os
+import random
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+from h5py._objects import phil
+from support import PADDED, same
+
+import h5fast
+
+SEEDS = range(int(os.environ.get("H5FAST_FUZZ_ROUNDS", 300)) // 10)
+TYPES = [
+    *map(np.dtype, ["u1", ">i2", "f8", ">f2", ">c8", "?", "S3", (">i4", 2), [("n", ">u2", 2), ("s", "S3")]]),
+    PADDED,
+    h5py.enum_dtype({"off": 0, "on": 1}, ">i2"),
+    h5py.opaque_dtype(np.dtype("M8[ms]")),
+]
+FILTERS = [
+    {},
+    {"compression": "gzip"},
+    {"compression": "gzip", "shuffle": True},
+    {"compression": "lzf"},
+    {"shuffle": True},
+    {"fletcher32": True},
+]
+
+
+class Model:
+    """`rows` holds what each column of each of the `streams` must contain, and `tables` their appenders."""
+
+    def __init__(self, seed, path, size_limit):
+        self.path, self.size_limit = path, size_limit
+        self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
+        self.pick = self.random.choice
+        self.streams, self.rows, self.tables = {}, {}, {}
+        self.add_stream()
+
+    def add_stream(self):
+        shapes, lengths = [(), (3,), (5, 14)], [1, 3, 16, 100, None]
+        stream = f"s{len(self.streams)}"
+        columns = self.streams[stream] = {
+            name: h5fast.Column(
+                self.pick(shapes), self.pick(TYPES), chunk_rows=self.pick(lengths), **self.pick(FILTERS)
+            )
+            for name in "abc"[: self.pick([1, 2, 3])]
+        }
+        self.rows[stream] = {name: self.some_rows(column, 0) for name, column in columns.items()}
+
+    def some_rows(self, column, count):
+        rows = np.zeros((count, *column.row_shape), column.dtype)
+        for values in [rows[name] for name in rows.dtype.names or ()] or [rows]:
+            values[...] = self.numbers.integers(1, self.pick([2, 256]), values.shape)
+        return rows
+
+    def as_chunks(self, column, rows):
+        """As HDF5 itself would store them, or with every filter skipped."""
+        step, chunks = column.chunk_rows, []
+        with h5py.File("memory", "w", driver="core", backing_store=False) as file:
+            dataset = h5fast.create_dataset(file, "x", **self.description(column))
+            dataset.resize(len(rows), axis=0)
+            dataset.id.write(h5py.h5s.ALL, h5py.h5s.ALL, rows.reshape(-1).view("u1"), dataset.id.get_type())
+            file.flush()
+            for start in range(0, len(rows), step):
+                stored = dataset.id.read_direct_chunk((start, *[0] * len(column.row_shape)))
+                mask, data = self.pick([stored, stored, (3, rows[start : start + step].tobytes())])
+                chunks.append(h5fast.Chunk(data, rows=step, filter_mask=mask))
+        return chunks
+
+    def description(self, column):
+        shape = {"row_shape": column.row_shape, "dtype": column.dtype, "chunk_rows": column.chunk_rows}
+        return {**shape, **column.h5py_options}
+
+    def options(self):
+        return {
+            "threads": self.pick([0, 2]),
+            "buffer_bytes": self.pick([None, 0, 50_000]),
+            "flush_interval": self.pick([None, 0.002]),
+        }
+
+    def add(self):
+        stream = self.pick(list(self.streams))
+        columns, table, length = self.streams[stream], self.tables[stream], len(self.rows[stream]["a"])
+        assert len(table) == length
+        step = self.pick(list(columns.values())).chunk_rows or 1
+        count = self.pick([1, 1, 2, 150, step, 2 * step, -length % step, -length % step])
+        batch = {name: self.some_rows(column, count) for name, column in columns.items()}
+        copies = {name: rows.copy() for name, rows in batch.items()}
+        given = dict(copies)
+        for name, column in columns.items():
+            if column.chunk_rows == step and count and count % step == length % step == 0 and self.pick([0, 1]):
+                given[name] = self.as_chunks(column, batch[name])
+        table.append(**{name: rows[0] for name, rows in given.items()}) if count == 1 else table.extend(**given)
+        for name, rows in batch.items():
+            copies[name][...] = 0
+            self.rows[stream][name] = np.concatenate([self.rows[stream][name], rows])
+
+    def flush(self):
+        for table in self.tables.values():
+            table.flush()
+
+    def fill_the_disk(self):
+        with phil:
+            largest = max(each.stat().st_size for each in self.path.parent.iterdir())
+            self.size_limit(largest + self.pick([70_000, 200_000]))
+
+    def clear_the_disk(self):
+        self.size_limit(None)
+
+    def resume(self):
+        self.finish()
+        if self.random.random() < 0.4:
+            self.add_stream()
+        self.open()
+
+    def finish(self):
+        discard = self.random.random() < 0.3
+        self.close(discard)
+        for stream, columns in self.rows.items():
+            stats = self.tables[stream].stats
+            assert discard or stats.accepted == stats.flushed
+            for name, rows in columns.items():
+                columns[name] = rows[: len(rows) - stats.accepted + stats.flushed]
+        self.check(self.path)
+
+    def check(self, path):
+        with h5py.File(path) as file:
+            self.check_file(file)
+
+    def check_file(self, file):
+        for stream, columns in self.rows.items():
+            for name, rows in columns.items():
+                same(file[stream][name][()], rows)
+
+    def live(self, *own_steps):
+        self.open()
+        steps = {self.add: 30, self.flush: 5, self.resume: 2, self.fill_the_disk: 1, self.clear_the_disk: 1}
+        steps |= dict.fromkeys(own_steps, 2)
+        for step in self.random.choices(list(steps), list(steps.values()), k=80):
+            try:
+                step()
+            except OSError as error:
+                assert error.errno == errno.EFBIG
+        self.clear_the_disk()
+        self.finish()
+
+
+class RecorderModel(Model):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.rolling = self.pick([{}, {"rows_per_file": self.pick([50, 64, 333])}, {"bytes_per_file": 400_000}])
+
+    def open(self):
+        self.tables = h5fast.Recorder(self.path, self.streams, "a", **self.options(), **self.rolling)
+
+    def close(self, discard):
+        self.tables.close(discard)
+        self.clear_the_disk()
+        assert not h5fast.recover(self.path).repairs or discard
+
+    def crash_a_copy(self):
+        """The files, copied between two writes, are what a kill would leave."""
+        self.flush()
+        self.clear_the_disk()
+        with phil:
+            copy = shutil.copytree(self.path.parent, self.path.parent.with_name("copy"))
+        h5fast.recover(copy / self.path.name)
+        self.check(copy / self.path.name)
+        shutil.rmtree(copy)
+
+    def follow(self):
+        self.flush()
+        stream = self.pick(list(self.streams))
+        expected = self.rows[stream]["a"]
+        start = self.random.randint(0, len(expected))
+        batches = h5fast.follow(self.path, stream, start=start, timeout=10)
+        while start < len(expected):
+            rows = next(batches)["a"]
+            same(rows, expected[start : start + len(rows)])
+            start += len(rows)
+
+
+class AppenderModel(Model):
+    def open(self):
+        self.file = h5py.File(
+            self.path, "a", libver=self.pick(["earliest", "latest"]), rdcc_nbytes=self.pick([0, 2**20])
+        )
+        for stream, columns in self.streams.items():
+            group = self.file.require_group(stream)
+            for name, column in columns.items():
+                h5fast.create_dataset(group, name, exist_ok=True, **self.description(column))
+            self.tables[stream] = h5fast.TableAppender(dict(group), **self.options())
+
+    def close(self, discard):
+        if not discard:
+            self.flush()
+        for table in self.tables.values():
+            table.close(discard)
+        self.file.close()
+        self.clear_the_disk()
+
+    def read_back(self):
+        self.flush()
+        self.check_file(self.file)
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "run").mkdir()
+    yield tmp_path / "run" / "run.h5"
+    shutil.rmtree(tmp_path)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_recorder_keeps_what_it_accepted(path, size_limit, seed):
+    model = RecorderModel(seed, path, size_limit)
+    model.live(model.crash_a_copy, model.follow)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_appenders_keep_what_they_accepted(path, size_limit, seed):
+    model = AppenderModel(seed, path, size_limit)
+    model.live(model.read_back)
