@@ -104,6 +104,7 @@ class Model:
             table.flush()
 
     def fill_the_disk(self):
+        self.flush()  # a disk that fills up cannot take back the space that is held for cached chunks
         with phil:
             largest = max(each.stat().st_size for each in self.path.parent.iterdir())
             self.size_limit(largest + self.pick([70_000, 200_000]))
