@@ -26,7 +26,7 @@ soak: .venv/tools
 	H5FAST_KILL_EVERY=1 $(BIN)/python -m pytest -n 2 --timeout 0 tests/test_kills.py -k each_change
 
 fuzz: .venv/tools
-	H5FAST_FUZZ_ROUNDS=10000 $(BIN)/python -m pytest --timeout 0 tests/test_recovery.py -k fuzzed
+	H5FAST_FUZZ_ROUNDS=10000 $(BIN)/python -m pytest -n 2 --timeout 0 tests/test_recovery.py tests/test_model.py -k 'fuzzed or test_model'
 
 huge: .venv/tools
 	H5FAST_HUGE=1 $(BIN)/python -m pytest tests/test_safety.py -k billion

@@ -76,13 +76,16 @@ def create(
         # Powers of two, so that the columns of a table share chunk boundaries.
         rows = column.chunk_rows or 2 ** max(0, round(math.log2(CHUNK_BYTES / bytes_of_row(column))))
         chunks = (min(rows, max_rows or rows), *column.row_shape)
+    options = dict(column.h5py_options)
+    if options.get("dcpl"):  # h5py adds the filters to the very list that it is given
+        options["dcpl"] = options["dcpl"].copy()
     dataset = group.create_dataset(
         name,
         (0, *column.row_shape),
         column.dtype,
         maxshape=(max_rows, *column.row_shape),
         chunks=chunks,
-        **column.h5py_options,
+        **options,
     )
     dataset.attrs.update(column.attrs)
     return dataset

@@ -75,10 +75,10 @@ class Streams:
             self.create(file, self.columns)
             if setup:
                 setup(file)
-                for name in self.columns:
-                    if not file or name not in file or len(file[name]):
-                        raise ValueError(f"setup must leave the file open, and {name!r} in place and empty")
-                    check_match(file[name], self._scratch[name])
+            for name in self.columns:
+                if not file or name not in file or len(file[name]):
+                    raise ValueError(f"setup must leave the file open, and {name!r} in place and empty")
+                self._check_stored(file[name], name)
             if marker:
                 marker.store(file)
         return overlay.image()
@@ -96,6 +96,10 @@ class Streams:
             )
         if (column := with_chunks_of(dataset, self.columns[path])) is not self.columns[path]:
             self._model(path, column)
+        self._check_stored(dataset, path)
+
+    def _check_stored(self, dataset: h5py.Dataset, path: str) -> None:
+        """Chunks are built for the model, so `dataset` must store its rows in just that way."""
         model, virtual = self._scratch[path], getattr(dataset, "is_virtual", False)
         check_match(dataset, model, ignore=("maxshape", "chunks", "filters") if virtual else ())
         if not dataset.id.get_type().equal(model.id.get_type()):

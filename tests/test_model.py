@@ -8,6 +8,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+from h5py import h5d, h5p, h5s
 from h5py._objects import phil
 from support import PADDED, same
 
@@ -20,6 +21,8 @@ TYPES = [
     h5py.enum_dtype({"off": 0, "on": 1}, ">i2"),
     h5py.opaque_dtype(np.dtype("M8[ms]")),
 ]
+EARLY = h5p.create(h5p.DATASET_CREATE)
+EARLY.set_alloc_time(h5d.ALLOC_TIME_EARLY)
 FILTERS = [
     {},
     {"compression": "gzip"},
@@ -27,6 +30,9 @@ FILTERS = [
     {"compression": "lzf"},
     {"shuffle": True},
     {"fletcher32": True},
+    {"compression": "gzip", "dcpl": h5p.create(h5p.DATASET_CREATE)},
+    {"shuffle": True, "dcpl": EARLY},
+    {"dcpl": EARLY},
 ]
 
 
@@ -63,7 +69,7 @@ class Model:
         with h5py.File("memory", "w", driver="core", backing_store=False) as file:
             dataset = h5fast.create_dataset(file, "x", **self.description(column))
             dataset.resize(len(rows), axis=0)
-            dataset.id.write(h5py.h5s.ALL, h5py.h5s.ALL, rows.reshape(-1).view("u1"), dataset.id.get_type())
+            dataset.id.write(h5s.ALL, h5s.ALL, rows.reshape(-1).view("u1"), dataset.id.get_type())
             file.flush()
             for start in range(0, len(rows), step):
                 stored = dataset.id.read_direct_chunk((start, *[0] * len(column.row_shape)))
@@ -141,11 +147,15 @@ class Model:
         self.open()
         steps = {self.add: 30, self.flush: 5, self.resume: 2, self.fill_the_disk: 1, self.clear_the_disk: 1}
         steps |= dict.fromkeys(own_steps, 2)
-        for step in self.random.choices(list(steps), list(steps.values()), k=80):
-            try:
-                step()
-            except OSError as error:
-                assert error.errno == errno.EFBIG
+        try:
+            for step in self.random.choices(list(steps), list(steps.values()), k=80):
+                try:
+                    step()
+                except OSError as error:
+                    assert error.errno == errno.EFBIG
+        except BaseException:
+            self.close(discard=True)  # or its threads would fail every later test
+            raise
         self.clear_the_disk()
         self.finish()
 

@@ -289,6 +289,19 @@ def test_discarded_rows_do_not_hide_in_the_last_chunk(path, size_limit):
         assert list(file["x"]) == [1, 2, 0, 0]
 
 
+@ROLLING
+@pytest.mark.parametrize("allocation", [h5py.h5d.ALLOC_TIME_INCR, h5py.h5d.ALLOC_TIME_EARLY])
+def test_a_creation_list_of_the_users_own(path, rolling, allocation):
+    creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    creation.set_alloc_time(allocation)
+    with Recorder(path, {"x": Column((), "i4", dcpl=creation, shuffle=True, chunk_rows=64)}, **rolling) as run:
+        run["x"].extend(range(100))
+        run.flush()
+        same(next(h5fast.follow(path, "x", start=80)), range(80, 100))
+    same(read(path), range(100))
+    assert creation.get_nfilters() == 0
+
+
 def test_no_new_run_on_a_full_disk(path, size_limit):
     size_limit(100)
     with pytest.raises(OSError) as caught:

@@ -44,6 +44,8 @@ cdef class Slab:
         self.chunk_overhead = 48 + 16 * len(shape) + (alignment if self.tiling.chunk_bytes >= threshold else 0)
         if self.filtered:  # data that will not compress comes out a little larger
             self.chunk_overhead += self.tiling.chunk_bytes // 64 + 64
+            if layout.early:  # the chunk that is replaced, and the one that `forget_chunk` may make
+                self.chunk_overhead = 3 * self.chunk_overhead + 2 * self.tiling.chunk_bytes
 
     def __dealloc__(self):
         self.settle()  # or the file's other writers would hold space for it for ever

@@ -25,12 +25,14 @@ cdef class TailSlab(Slab):
     cdef cnp.ndarray tail, blank
     cdef Encoded completed
     cdef size_t stored_size  # of the last chunk in the file, if it is part-filled
+    cdef size_t fresh_size  # of what growing may have put in a new chunk's place
     cdef bint stored_unfiltered, loaded
 
     def __init__(self, layout, dataset, file, space, workshop):
         super().__init__(layout, dataset, file, space, live=True)
         self.workshop = workshop
         self.blank = workshop.blank_chunk
+        self.fresh_size = self.tiling.chunk_bytes if layout.early else 0
 
     cdef Encoded encode(self, const char* rows, Py_ssize_t first_row, Py_ssize_t bands):
         cdef Encoded encoded = Slab.encode(self, rows, first_row, bands)
@@ -79,7 +81,7 @@ cdef class TailSlab(Slab):
         if not held:
             memcpy(self.tail_row(0), cnp.PyArray_BYTES(self.blank), self.tiling.chunk_bytes)
             memcpy(self.tail_row(0), rows, count * self.tiling.row_bytes)
-            self.stored_size = 0
+            self.stored_size, self.stored_unfiltered = self.fresh_size, False
         elif self.completed is not None:
             return self.replace(start - held, self.completed.chunks[0])
         return self.replace(start - held, Stored(self.tail_row(0), self.tiling.chunk_bytes, self.unfiltered))
