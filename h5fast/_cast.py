@@ -4,11 +4,13 @@
 as h5py would convert them; shapes are checked either way.
 """
 
+import ctypes
 import datetime
 import math
 import numbers
 import reprlib
 import sys
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +27,7 @@ _TIMES: dict[str, tuple[type, ...]] = {
     "M": (np.datetime64, datetime.date, str, bytes, type(None)),
     "m": (np.timedelta64, datetime.timedelta, int, type(None)),
 }
+_MOST_AXES = 64  # numpy's
 _SHORT = reprlib.Repr()
 _SHORT.maxother = _SHORT.maxstring = 60
 
@@ -39,17 +42,30 @@ def cast(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDAr
 
 
 def _has_masked(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(_has_masked(item) for item in value if type(item) not in (int, float))
-    return isinstance(value, np.ma.MaskedArray) and bool(np.ascontiguousarray(np.ma.getmask(value)).view(bool).any())
+    if isinstance(value, np.ma.MaskedArray):
+        return bool(np.ascontiguousarray(np.ma.getmask(value)).view(bool).any())
+    if not isinstance(value, list | tuple | deque):
+        value = np.asarray(value).flat if getattr(getattr(value, "dtype", None), "char", "") == "O" else ()
+    return any(_has_masked(item) for item in value if type(item) not in (int, float, str, bytes))
+
+
+def is_array_like(value: Any) -> bool:
+    """Whether numpy takes `value` whole, with a type and a shape of its own."""
+    return hasattr(value, "__array__") or isinstance(value, memoryview | ctypes.Array | ctypes.Structure)
 
 
 def exact_array(value: Any, rule: Rule) -> NDArray[Any]:
     """`value` as an array. numpy's and pandas's guess at a type would round a large integer beside a float."""
     array = np.asanyarray(value)
     if array.dtype.kind in "fc" and rule.kind == "int" and array is not value and (np.abs(array) >= 2**53).any():
-        return value.to_numpy(object) if hasattr(value, "iloc") else np.asarray(value, object)
+        return _as_objects(value)
     return array
+
+
+def _as_objects(value: Any) -> NDArray[Any]:
+    if isinstance(value, list | tuple) and np.ndim(value[0]):
+        return np.array([_as_objects(item) for item in value], object)
+    return value.to_numpy(object) if hasattr(value, "iloc") else np.asarray(value, object)
 
 
 def field_names(value: Any) -> list[Any] | None:
@@ -82,12 +98,22 @@ def _is_sequence(value: Any) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
 
 
+def _unwrapped(value: Any) -> Any:
+    """A sequence, out of any sequences of length 1 around it."""
+    for _ in range(_MOST_AXES):  # a sequence may hold itself
+        if isinstance(value, np.matrix):  # whose rows are matrices again
+            value = value.A
+        if not (_is_sequence(value) and len(value) == 1 and _is_sequence(value[0])):
+            break
+        value = value[0]
+    return value
+
+
 def _elements(value: Any, shape: Shape, where: str) -> list[Any]:
     """The elements of nested sequences, in C order, where an element may itself be a sequence."""
     if not (axes := squeezed(shape)):
         return [value]
-    while _is_sequence(value) and len(value) == 1 and _is_sequence(value[0]):
-        value = value[0]
+    value = _unwrapped(value)
     items = list(value) if _is_sequence(value) else [value]
     if len(items) != axes[0]:
         raise ValueError(f"{where}: expected shape {shape}, got a sequence of length {len(items)}")
@@ -112,6 +138,8 @@ def _convert_as_h5py(array: NDArray[Any], dtype: "np.dtype[Any]") -> NDArray[Any
 def _number(value: Any, rule: Rule, where: str) -> Any:
     """One element of an object array as a Python number, exactly so if the column holds integers."""
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+        if value.dtype.kind in "mM":  # `item` would give a count of nanoseconds
+            raise _wrong_kind(where, "a number", value)
         value = value.item()
     if hasattr(value, "__index__"):
         return value.__index__()
@@ -154,6 +182,9 @@ def _check_whole(array: NDArray[Any], rule: Rule, where: str) -> None:
 
 
 def _check_rounded(array: NDArray[Any], result: NDArray[Any], rule: Rule, where: str) -> None:
+    if array.dtype.kind == "c":  # one part may overflow beside a NaN in the other
+        _check_rounded(array.real, result.real, rule, where)
+        return _check_rounded(array.imag, result.imag, rule, where)
     fits = (np.abs(result) <= rule.high) if rule.narrowed else np.isfinite(result)
     if not fits.all():
         broken = ~fits if rule.finite else ~fits & np.isfinite(array)
@@ -246,16 +277,20 @@ def _ragged(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> N
             element = element.item()
         if isinstance(element, bytes | bytearray) and rule.item.dtype == "u1":
             element = np.frombuffer(element, "u1")
-        if not _is_sequence(element):
-            element = np.atleast_1d(element)
-        while len(element) == 1 and rule.item.kind != "record" and _is_sequence(element[0]):
-            element = element[0]
+        if rule.item.kind == "record" and hasattr(element, "keys") and (names := field_names(element)):
+            count = np.size(element[names[0]]) // math.prod(rule.item.fields.get(names[0], rule.item).shape)
+        else:
+            if not _is_sequence(element):
+                element = np.atleast_1d(exact_array(element, rule.item))
+            count = len(element if rule.item.kind == "record" else _unwrapped(element))
         # A copy, as the buffer holds these by reference and the caller may reuse its own.
-        arrays.append(cast(element, rule.item, (len(element), *rule.item.shape), strict, where).copy())
+        arrays.append(cast(element, rule.item, (count, *rule.item.shape), strict, where).copy())
     return _boxed(arrays, rule)
 
 
 def _record(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
+    if is_array_like(value) and not hasattr(value, "keys") and not isinstance(value, np.generic):
+        value = np.asarray(value)
     if isinstance(value, np.ndarray | np.void) and value.dtype.names:
         value = _shaped(np.asarray(value), shape, where)
         if value.dtype == rule.dtype and not rule.narrowed and not rule.dtype.hasobject:
@@ -301,7 +336,18 @@ def _time(value: Any, rule: Rule, where: str) -> Any:
         if isinstance(value, np.datetime64) and np.isnat(value):  # pandas has one NaT for both kinds
             return rule.dtype.type("NaT", np.datetime_data(rule.dtype))
         raise _wrong_kind(where, str(rule.dtype), value, holds_times=True)
-    return rule.dtype.type(value)
+    time = rule.dtype.type(value)
+    if isinstance(value, str | bytes):
+        wrapped = np.datetime_as_string(time, "D") != np.datetime_as_string(np.datetime64(value, "D"))
+    else:
+        wrapped = isinstance(value, datetime.timedelta) and time.item() != value
+    if wrapped:
+        raise _inexact(rule, value, where)
+    return time
+
+
+def _inexact(rule: Rule, value: Any, where: str) -> ValueError:
+    return ValueError(f"{where}: expected values that {rule.dtype} holds exactly, got {_SHORT.repr(value)}")
 
 
 def _one_by_one(items: Any, rule: Rule, strict: bool, where: str) -> NDArray[Any]:
@@ -320,7 +366,7 @@ def _times(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> ND
         raise _wrong_kind(where, str(rule.dtype), value, holds_times=True)
     result = array.astype(rule.dtype)
     if strict and result.astype(array.dtype).tobytes() != array.tobytes():
-        raise ValueError(f"{where}: expected values that {rule.dtype} holds exactly, got {_SHORT.repr(value)}")
+        raise _inexact(rule, value, where)
     return result
 
 

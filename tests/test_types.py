@@ -3,6 +3,7 @@
 import array
 import collections
 import contextlib
+import ctypes
 import datetime
 import sys
 from decimal import Decimal
@@ -419,6 +420,41 @@ def test_variable_length_arrays(file, write):
     assert [row.tolist() for row in dataset[-3:]] == [[1, 2], [3, 4], [5, 6]]
 
 
+def test_tables_as_variable_length_rows(file, write):
+    pandas = pytest.importorskip("pandas")
+    columns = {"energy": [0.5, 1.5], "time": [2**60 + 1, 2]}
+    hits = h5fast.create_dataset(file, "hits", (), h5py.vlen_dtype(np.dtype([("time", "i8"), ("energy", "f8")])))
+    stored = write(hits, [columns, pandas.DataFrame(columns), {"energy": 3, "time": 4}])
+    assert [row.tolist() for row in stored] == [[(2**60 + 1, 0.5), (2, 1.5)]] * 2 + [[(4, 3)]]
+    refused(hits, columns, {"energy": [1], "tim": [1]}, match="fields")
+    counts = h5fast.create_dataset(file, "counts", (), h5py.vlen_dtype("i8"))
+    assert write(counts, [pandas.DataFrame({"a": [2**60 + 1], "b": [1.0]})])[0].tolist() == [2**60 + 1, 1]
+
+
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+def test_sequences_that_never_get_flatter(file, write):
+    ragged = h5fast.create_dataset(file, "ragged", (), h5py.vlen_dtype("f8"))
+    assert write(ragged, [np.matrix([[1, 2, 3]])])[0].tolist() == [1, 2, 3]
+    pairs = h5fast.create_dataset(file, "pairs", 2, h5py.vlen_dtype("f8"))
+    assert [row.tolist() for row in write(pairs, [np.matrix([[1, 2]])])[0]] == [[1], [2]]
+    refused(pairs, [[1], [2]], collections.UserString("a"), match="shape")
+
+
+def test_rows_from_ctypes(file, write):
+    class Point(ctypes.Structure):
+        _fields_ = (("y", ctypes.c_double), ("x", ctypes.c_double))
+
+    numbers = h5fast.create_dataset(file, "numbers", (), "i2")
+    numbers.extend((ctypes.c_int * 3)(1, 2, 3))
+    assert list(numbers) == [1, 2, 3]
+    points = h5fast.create_dataset(file, "points", (), [("x", "f8"), ("y", "f8")])
+    points.extend((Point * 2)(Point(1, 2), Point(3, 4)))
+    wrapped = type("Wrapped", (), {"__array__": lambda *_, **__: np.array((8, 7), points.dtype)})()
+    points.append(Point(5, 6))
+    points.append(wrapped)
+    assert points[()].tolist() == [(2, 1), (4, 3), (6, 5), (8, 7)]
+
+
 def test_records_with_variable_length_fields(file, write):
     dtype = np.dtype([("n", "u1"), ("text", h5py.string_dtype()), ("hits", h5py.vlen_dtype("f4"))])
     stored = write(h5fast.create_dataset(file, "x", (), dtype), [(1, "é", [1, 2]), {"n": 2, "text": "", "hits": [3]}])
@@ -452,13 +488,27 @@ def test_items_are_not_first_brought_to_one_type(file):
     assert file["void"][0].tobytes() == b"abcdefg\0"
     table = pytest.importorskip("pandas").DataFrame({"t": [2**60 + 1] * 2, "n": [2.0] * 2})
     h5fast.create_dataset(file, "wide", 2, "i8").extend(table)
-    assert file["wide"][()].tolist() == [[2**60 + 1, 2]] * 2
+    h5fast.Dataset(file["wide"]).append([table[:1]])
+    assert file["wide"][()].tolist() == [[2**60 + 1, 2]] * 3
+    refused(h5fast.create_dataset(file, "floats", 2), [1, 2], [early, 1.5], TypeError, "opaque_dtype")
+
+
+def test_what_numpy_would_wrap_or_overflow_unseen(file):
+    spans = h5fast.create_dataset(file, "spans", (), h5py.opaque_dtype(np.dtype("m8[us]")))
+    refused(spans, datetime.timedelta(1), datetime.timedelta.max, match="holds exactly")
+    times = h5fast.create_dataset(file, "times", (), h5py.opaque_dtype(np.dtype("M8[ns]")))
+    good, bad = (np.array(f"{year}-01-01T00:00:00.000000001", object) for year in (1970, 1500))
+    refused(times, good, bad, match="holds exactly")
+    assert times[()].view("i8").tolist() == [1, 1]
+    refused(h5fast.create_dataset(file, "complex", (), "c8"), complex(np.nan, 1), complex(np.nan, 1e300))
 
 
 def test_masked_elements_are_refused_wherever_they_are(file):
     row = np.ma.array([5, 6], mask=[0, 1])
     refused(h5fast.create_dataset(file, "one", (), "i4"), row[0], row[1], match="masked")
     refused(h5fast.create_dataset(file, "list", 2), [1, 2], list(row), match="masked")
+    refused(h5fast.create_dataset(file, "deque", 2), [1, 2], collections.deque(row), match="masked")
+    refused(h5fast.create_dataset(file, "objects", 2), [1, 2], np.array(list(row), object), match="masked")
     refused(h5fast.create_dataset(file, "rows", (2, 2)), [row.data] * 2, [row] * 2, match="masked")
     refused(h5fast.create_dataset(file, "record", (), "i4,f4"), (1, 2), (1, row[1]), match="masked")
 
@@ -525,3 +575,11 @@ def test_strict_false_converts_as_h5py_does(file, write, dtype, row):
     same(write(dataset, [row], strict=False), plain[()])
     with pytest.raises(ValueError, match="shape"):
         write(dataset, [row[:1]], strict=False)
+
+
+def test_strict_false_extends_by_a_series_as_h5py_does(file):
+    series = pytest.importorskip("pandas").Series([300, 1])
+    plain = file.create_dataset("plain", (2,), "i1")
+    plain[:] = series
+    h5fast.create_dataset(file, "x", (), "i1", strict=False).extend(series)
+    same(file["x"], plain)

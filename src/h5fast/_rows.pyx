@@ -8,7 +8,7 @@ from operator import length_hint
 
 import numpy as np
 
-from h5fast._cast import cast, exact_array, field_names
+from h5fast._cast import cast, exact_array, field_names, is_array_like
 
 cnp.import_array()
 
@@ -74,11 +74,12 @@ cdef class Codec:
         if names:
             if np.ndim(values[names[0]]):
                 return self.checked(values, (len(values[names[0]]), *self.rule.shape))
-        elif hasattr(values, "__array__") or type(values) is memoryview:
-            values = exact_array(values, self.rule)
+        elif is_array_like(values):
+            given, values = values, exact_array(values, self.rule)
             self.refuse_mix_up(values, 1)
             if values.ndim and len(values) and values.dtype.kind != "O" and self.rule.kind != "ragged":
-                return self.checked(values, (len(values), *self.rule.shape))
+                # h5py converts an ndarray in one way, and all else in another.
+                return self.checked(values if self.strict else given, (len(values), *self.rule.shape))
         if (
             not isinstance(values, Iterable) or isinstance(values, (str, bytes, bytearray))
             or names or hasattr(values, "keys") or getattr(values, "ndim", 1) == 0
