@@ -91,7 +91,7 @@ def _in_whole_rows(name: str, array: Any) -> Any:
         raise ValueError(f"array {name!r}: expected rows of a known shape, got shape {array.shape}")
     if all(count == 1 for count in array.numblocks[1:]):
         return array
-    first = {} if np.isnan(array.shape[0]) else {0: "auto"}
+    first = {} if np.isnan(array.shape[0]) or array.dtype.hasobject else {0: "auto"}
     return array.rechunk({**dict.fromkeys(range(1, array.ndim), -1), **first})
 
 

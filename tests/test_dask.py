@@ -1,5 +1,6 @@
 import os
 
+import h5py
 import numpy as np
 import pytest
 from support import python, read, same
@@ -28,6 +29,12 @@ def test_arrays_of_any_blocks(tmp_path, monkeypatch, scheduler):
     assert all(name == "all.h5" or name.startswith("all_00") for name in os.listdir())
     with pytest.raises(FileExistsError):
         h5fast.dask.to_hdf5("all.h5", arrays)
+
+
+def test_strings_in_blocks_that_split_a_row(path):
+    words = ROWS[:10].astype("S").astype(h5py.string_dtype())
+    h5fast.dask.to_hdf5(path, {"x": da.from_array(words, (4, 4))})
+    same(read(path), words)
 
 
 @pytest.mark.parametrize("blocks", [4, 200])
