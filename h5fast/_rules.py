@@ -87,6 +87,22 @@ def under_scaleoffset(rule: Rule, factor: int, fill: Any) -> Rule:
     return replace(rule, low=0, high=min(rule.high, high), narrowed=True)
 
 
+def holds(ours: Rule, theirs: Rule) -> bool:
+    """Whether HDF5 converts every value that follows `theirs` to `ours`, and unchanged."""
+    if (ours.kind, ours.encoding, ours.fields.keys()) != (theirs.kind, theirs.encoding, theirs.fields.keys()):
+        return False
+    if ours.item and theirs.item:
+        return holds(ours.item, theirs.item)
+    if ours.fields:
+        return all(holds(member, theirs.fields[name]) for name, member in ours.fields.items())
+    if (names := h5py.check_enum_dtype(ours.dtype)) is not None:
+        other = h5py.check_enum_dtype(theirs.dtype)
+        return other is not None and other.items() <= names.items()
+    if ours.high is not None:
+        return ours.low <= theirs.low and theirs.high <= ours.high
+    return ours.dtype == theirs.dtype and ours.pad in (h5t.STR_NULLPAD, theirs.pad)
+
+
 def memory_type(file_type: h5t.TypeID, dtype: np.dtype[Any]) -> h5t.TypeID:
     """The HDF5 type of rows in memory: laid out as `dtype`, converted as little as can be."""
     if dtype.subdtype:

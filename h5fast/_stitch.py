@@ -12,6 +12,7 @@ from h5fast._locks import StrPath, busy, claim, exists, is_edited, is_live, reso
 from h5fast._marker import Marker, read_marker
 from h5fast._overlay import Overlay
 from h5fast._reading import Reader
+from h5fast._rules import holds, rule_of
 from h5fast._virtual import MANY_PARTS, master_image, missing_parts, source_files, warn_of_many_parts
 
 
@@ -30,7 +31,7 @@ def stitch(path: StrPath, parts: Iterable[StrPath], *, interleave: bool = False)
     streams = _streams(files)
     marker = Marker("stitched", streams)
     with _closed(files[0]) as first:
-        model = {name: _facts(first, name) for name in marker.all_datasets()}
+        model = {name: _dataset(first, name) for name in marker.all_datasets()}
         lengths = [_lengths(file, marker, model, files[0]) for file in files]
         if interleave:
             _check_turns(files, lengths)
@@ -84,39 +85,57 @@ def _closed(path: str) -> Iterator[h5py.File]:
 
 
 def _streams(files: list[str]) -> dict[str, list[str] | None]:
-    """What to join: a Recorder's streams; else the datasets that can grow; else all that have rows."""
+    """What to join: a Recorder's streams; else the datasets that can grow in any file; else all that have rows."""
+    names: list[str] = []
     with _closed(files[0]) as first:
         if marker := read_marker(first):
             return marker.streams
-        datasets: dict[str, bool] = {}
-
-        def visit(name: str, member: Any) -> None:
-            if isinstance(member, h5py.Dataset) and member.shape:
-                datasets[name] = member.maxshape[0] != member.shape[0]
-
-        first.visititems(visit)
-    if not datasets:
+        first.visititems(lambda name, member: names.append(name) if _has_rows(member) else None)
+    if not names:
         raise ValueError(f"{files[0]} has no dataset with rows")
-    return dict.fromkeys([name for name, grows in datasets.items() if grows] or datasets)
+    growing = set()
+    for path in files:
+        with _closed(path) as file:
+            file.visititems(lambda name, member: growing.add(name) if _can_grow(member) else None)
+    return dict.fromkeys([name for name in names if name in growing] or names)
 
 
-def _facts(file: h5py.File, name: str) -> dict[str, Any]:
-    dataset = file.get(name)
-    if not isinstance(dataset, h5py.Dataset) or not dataset.shape:
+def _has_rows(member: Any) -> bool:
+    return isinstance(member, h5py.Dataset) and bool(member.shape)
+
+
+def _can_grow(member: Any) -> bool:
+    return _has_rows(member) and member.maxshape[0] != member.shape[0]
+
+
+def _dataset(file: h5py.File, name: str) -> h5py.Dataset:
+    if not _has_rows(dataset := file.get(name)):
         raise ValueError(f"{file.filename} has no dataset {name!r} with rows")
-    return {"row shape": dataset.shape[1:], "type": (dataset.dtype.newbyteorder("="), dataset.dtype.metadata)}
+    return dataset
 
 
-def _lengths(path: str, marker: Marker, model: dict[str, dict[str, Any]], first: str) -> dict[str, int]:
+def _misfit(model: h5py.Dataset, dataset: h5py.Dataset) -> tuple[str, Any] | None:
+    """What was expected and what was found, if a master like `model` would not show `dataset` as it is."""
+    ours, theirs = model.dtype, dataset.dtype
+    if model.shape[1:] != dataset.shape[1:]:
+        return f"row shape {model.shape[1:]}", dataset.shape[1:]
+    if ours.newbyteorder("=") != theirs.newbyteorder("="):
+        return f"type {ours}", theirs
+    if ours.metadata != theirs.metadata or not holds(
+        rule_of(model.id.get_type(), ours), rule_of(dataset.id.get_type(), theirs)
+    ):
+        return f"type {ours}", f"{theirs} with another precision, padding, encoding or members"
+    return None
+
+
+def _lengths(path: str, marker: Marker, model: dict[str, h5py.Dataset], first: str) -> dict[str, int]:
     with _closed(path) as file:
         own = read_marker(file)
         if own and (extra := set(own.all_datasets()) - set(model)):
             raise ValueError(f"{path} has the datasets {sorted(extra)}, which {first} lacks")
         for name, expected in model.items():
-            for what, found in _facts(file, name).items():
-                if found != expected[what]:
-                    shown = [value[0] if what == "type" else value for value in (expected[what], found)]
-                    raise ValueError(f"{path}: expected {what} {shown[0]} for {name!r}, as in {first}, got {shown[1]}")
+            if misfit := _misfit(expected, _dataset(file, name)):
+                raise ValueError(f"{path}: expected {misfit[0]} for {name!r}, as in {first}, got {misfit[1]}")
         lengths = {name: len(file[name]) for name in model}
     for stream in marker.streams:
         columns = {name: lengths[name] for name in marker.datasets(stream)}

@@ -3,25 +3,31 @@
 `Group.copy` would break hard links, references and dimension scales that cross what it copies.
 """
 
+import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5p, h5r, h5t
+from h5py import h5a, h5l, h5p, h5r, h5t
 
 
-def copy_tree(source: h5py.File, target: h5py.File, names: Iterable[str], make: Callable[[str], h5py.Dataset]) -> None:
-    """Copy `source` into the empty `target`. For each of `names`, `make` gives an anonymous dataset."""
+def copy_tree(
+    source: h5py.File, target: h5py.File, names: Iterable[str], make: Callable[[str], h5py.Dataset], folder: str = ""
+) -> None:
+    """Copy `source` into the empty `target`. For each of `names`, `make` gives an anonymous dataset.
+
+    `folder` leads from the target's folder to the source's.
+    """
     remade = {source[name]: name for name in names}
     root = source["/"]
     copies, groups = {root: target["/"]}, [root]
     for group in groups:
         parent = copies[group]
         for name in group:
-            link = group.get(name, getlink=True)
-            if not isinstance(link, h5py.HardLink):
-                parent[name] = link
+            raw = name.encode() if isinstance(name, str) else name  # h5py leaves bytes what is not UTF-8
+            if group.id.links.get_info(raw).type != h5l.TYPE_HARD:
+                _copy_link(group.id.links, parent.id.links, raw, folder)
                 continue
             member = group[name]
             if member in copies:
@@ -34,7 +40,7 @@ def copy_tree(source: h5py.File, target: h5py.File, names: Iterable[str], make: 
                 parent.create_group(name, track_order=bool(order & h5p.CRT_ORDER_TRACKED))
                 groups.append(member)
             elif isinstance(member, h5py.Datatype):  # copying one as an object crashes HDF5 1.12
-                member.id.copy().commit(parent.id, name.encode() if isinstance(name, str) else name)
+                member.id.copy().commit(parent.id, raw)
             else:
                 group.copy(member, parent, name, without_attrs=True)
             copies[member] = parent[name]
@@ -56,6 +62,15 @@ def copy_tree(source: h5py.File, target: h5py.File, names: Iterable[str], make: 
         copied = isinstance(member, h5py.Dataset) and member not in remade
         if copied and member.size and member.id.get_type().detect_class(h5t.REFERENCE):
             copy[...] = moved(member[...])
+
+
+def _copy_link(source: h5l.LinkProxy, target: h5l.LinkProxy, name: bytes, folder: str) -> None:
+    link, value, creation = source.get_info(name), source.get_val(name), h5p.create(h5p.LINK_CREATE)
+    creation.set_char_encoding(link.cset)
+    if link.type == h5l.TYPE_SOFT:
+        target.create_soft(name, value, lcpl=creation)
+    else:
+        target.create_external(name, os.path.join(os.fsencode(folder), value[0]), value[1], lcpl=creation)
 
 
 def _moved_reference(reference: h5py.Reference, source: h5py.File, copies: dict[Any, Any]) -> h5py.Reference:

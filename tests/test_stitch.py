@@ -3,6 +3,7 @@ import os
 import h5py
 import numpy as np
 import pytest
+from h5py import h5t
 from support import background, dumped, read, same, snapshot
 from writers import LIVE, record
 
@@ -67,6 +68,80 @@ def test_parts_that_do_not_fit_are_named(path, tmp_path, streams, rows, message)
     with pytest.raises(ValueError, match=f"odd.h5.*{message}"):
         stitch(path, [*parts_of(tmp_path, [1, 2, 3]), tmp_path / "odd.h5"], interleave=True)
     assert not path.exists()
+
+
+def plain_parts(folder, *types, **options):
+    paths = [folder / f"part{i}.h5" for i in range(len(types))]
+    for part, dtype in zip(paths, types, strict=True):
+        with h5py.File(part, "w") as file:
+            if isinstance(dtype, h5t.TypeID):
+                dtype.commit(file.id, b"type")
+                dtype = file["type"]
+            file.create_dataset("x", (1,), dtype, maxshape=(None,), **options)
+    return paths
+
+
+def twelve_bits():
+    narrow = h5t.STD_U16LE.copy()
+    narrow.set_precision(12)
+    return narrow
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide"),
+    [
+        (twelve_bits, lambda: "u2"),
+        (lambda: [("v", h5py.vlen_dtype("i2"))], lambda: [("v", h5py.vlen_dtype("i4"))]),
+        (lambda: [("e", h5py.enum_dtype({"a": 0}))], lambda: [("e", h5py.enum_dtype({"a": 0, "b": 1}))]),
+    ],
+    ids=["precision", "variable length", "enum"],
+)
+def test_the_first_parts_type_must_hold_the_others(path, tmp_path, narrow, wide):
+    with pytest.raises(ValueError, match=r"part1\.h5.*another precision"):
+        stitch(path, plain_parts(tmp_path, narrow(), wide()))
+    stitch(path, plain_parts(tmp_path, wide(), narrow()))
+    with h5py.File(path) as file:
+        assert len(file["x"]) == 2
+
+
+@pytest.mark.parametrize(
+    "types",
+    [
+        ([("s", "S4")], [("s", h5py.string_dtype("utf-8", 4))]),
+        [h5py.opaque_dtype(np.dtype(f"{order}M8[s]")) for order in "<>"],
+    ],
+)
+def test_types_that_hdf5_cannot_convert(path, tmp_path, types):
+    with pytest.raises(ValueError, match=r"part1\.h5.*expected type"):
+        stitch(path, plain_parts(tmp_path, *types))
+
+
+def test_a_dataset_that_is_full_in_the_first_part(path, tmp_path):
+    parts = plain_parts(tmp_path, "i4", "i4")
+    for part, rows in zip(parts, ([1, 2], [3]), strict=True):
+        with h5py.File(part, "r+") as file:
+            file.create_dataset("bounded", data=rows, maxshape=(2,))
+    stitch(path, parts)
+    assert read(path, "bounded").tolist() == [1, 2, 3]
+
+
+def test_metadata_that_names_other_files_from_another_folder(path, tmp_path):
+    (folder := tmp_path / "parts").mkdir()
+    with h5py.File(folder / "gains.h5", "w") as file:
+        file["gains"] = [1, 2, 3]
+    parts = plain_parts(folder, "i4", "i4", track_order=True)
+    with h5py.File(parts[0], "r+") as file:
+        layout = h5py.VirtualLayout((3,), "i8")
+        layout[:] = h5py.VirtualSource("gains.h5", "gains", (3,))
+        file.create_virtual_dataset("virtual", layout)
+        file["relative"] = h5py.ExternalLink("gains.h5", "gains")
+        file["absolute"] = h5py.ExternalLink(folder / "gains.h5", "gains")
+        file["µm".encode("latin-1")] = [1, 2, 3]
+        file["x"].attrs.update(z=1, a=2)
+    stitch(path, parts, interleave=True)
+    with h5py.File(path) as file:
+        same([file[name][()] for name in ("virtual", "relative", "absolute", b"\xb5m")], [[1, 2, 3]] * 4)
+        assert list(file["x"].attrs) == ["z", "a"]
 
 
 def test_nothing_of_value_is_overwritten(path, tmp_path):
