@@ -43,7 +43,9 @@ class Workshop:
     def decode(self, mask: int, stored: Any) -> NDArray[Any]:
         """The rows in a stored chunk."""
         self._reset(2 * self._rows)
-        self._dataset.id.write_direct_chunk(self._origin, bytes(stored), mask)
+        # HDF5 records a mask only if the size changes, and early allocation may have put a chunk here.
+        for data in (bytes(len(stored) % 2 + 1), bytes(stored)):
+            self._dataset.id.write_direct_chunk(self._origin, data, mask)
         self._dataset[self._rows]  # HDF5 remembers the last chunk that it touched without its mask
         self._dataset.id.set_extent((self._rows, *self._layout.dims))
         return self._read()

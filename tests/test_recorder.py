@@ -302,6 +302,14 @@ def test_a_creation_list_of_the_users_own(path, rolling, allocation):
     assert creation.get_nfilters() == 0
 
 
+def test_an_unfiltered_chunk_is_split_rightly_under_early_allocation(path):
+    creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    with Recorder(path, {"x": Column((), "i4", dcpl=creation, shuffle=True, chunk_rows=8)}, rows_per_file=5) as run:
+        run["x"].append(h5fast.Chunk(np.arange(8, dtype="i4").tobytes(), rows=8, filter_mask=1))
+    same(read(path), range(8))
+
+
 def test_no_new_run_on_a_full_disk(path, size_limit):
     size_limit(100)
     with pytest.raises(OSError) as caught:
