@@ -28,7 +28,7 @@ class Layout:
     item_bytes: int  # of one element in the file
     raw: bool  # memory and file agree byte for byte
     direct: bool  # chunks may be built outside HDF5
-    early: bool  # growing stores chunks of the fill value at once
+    early: bool  # HDF5 may store chunks of the fill value before rows are written to them
 
     @property
     def row_bytes(self) -> int:
@@ -80,7 +80,7 @@ def describe(dataset: h5py.Dataset) -> Layout:
         item_bytes=max(file_type.get_size(), 16 if dtype.hasobject else 1),
         raw=raw,
         direct=raw and not padding_shows and (not filters or filters_edge_chunks(creation.id)),
-        early=creation.get_alloc_time() == h5d.ALLOC_TIME_EARLY,
+        early=creation.get_alloc_time() != h5d.ALLOC_TIME_INCR,
     )
 
 

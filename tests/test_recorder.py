@@ -290,14 +290,15 @@ def test_discarded_rows_do_not_hide_in_the_last_chunk(path, size_limit):
 
 
 @ROLLING
-@pytest.mark.parametrize("allocation", [h5py.h5d.ALLOC_TIME_INCR, h5py.h5d.ALLOC_TIME_EARLY])
+@pytest.mark.parametrize("allocation", [h5py.h5d.ALLOC_TIME_INCR, h5py.h5d.ALLOC_TIME_EARLY, h5py.h5d.ALLOC_TIME_LATE])
 def test_a_creation_list_of_the_users_own(path, rolling, allocation):
     creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     creation.set_alloc_time(allocation)
     with Recorder(path, {"x": Column((), "i4", dcpl=creation, shuffle=True, chunk_rows=64)}, **rolling) as run:
-        run["x"].extend(range(100))
-        run.flush()
-        same(next(h5fast.follow(path, "x", start=80)), range(80, 100))
+        for start, stop in [(0, 10), (10, 100)]:
+            run["x"].extend(range(start, stop))
+            run.flush()
+            same(next(h5fast.follow(path, "x", start=stop - 5)), range(stop - 5, stop))
     same(read(path), range(100))
     assert creation.get_nfilters() == 0
 
