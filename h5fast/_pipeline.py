@@ -21,7 +21,7 @@ from h5fast._sink import Sink
 
 _log = logging.getLogger("h5fast")
 _open: dict["Pipeline", None] = {}
-_threads: dict[threading.Thread, "Pipeline"] = {}
+_ending: set[threading.Thread] = set()  # of closed pipelines
 _inherited: list["Pipeline"] = []
 _rescues: set[_thread.LockType] = set()  # each is held by a thread that closes a forgotten pipeline
 
@@ -55,6 +55,7 @@ class Pipeline:
         self._synced = 0
         self._closer: int | None = None  # the thread that gets to release the store
         self._stop: SimpleQueue[None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
 
     def add(self, layouts: Sequence[Layout], strict: Sequence[bool], sink: Sink) -> Buffer:
         """A new buffer that ends in `sink`."""
@@ -63,6 +64,7 @@ class Pipeline:
 
     def start(self) -> "Lease":
         """Start the threads. The pipeline closes itself if the result is dropped."""
+        _ending.difference_update([thread for thread in _ending.copy() if not thread.is_alive()])
         _open[self] = None
         # A multiprocessing child skips atexit, and runs these instead.
         self._at_child_exit = multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
@@ -71,7 +73,7 @@ class Pipeline:
         for target in [self._work] * self._options.threads + timers:
             thread = threading.Thread(target=target, name="h5fast", daemon=True)
             thread.start()
-            _threads[thread] = self
+            self._threads.append(thread)
         return lease
 
     def flush(self, buffers: Sequence[Buffer] | None = None) -> None:
@@ -151,6 +153,7 @@ class Pipeline:
         for _ in range(self._options.threads):
             self._crew.jobs.put(False)
         self._stop.put(None)
+        _ending.update(self._threads)
         self._at_child_exit.cancel()
         _open.pop(self, None)
 
@@ -168,7 +171,6 @@ class Pipeline:
         while self._crew.jobs.get():
             while any([buffer.work() for buffer in self._buffers]):  # noqa: C419 - each gets a turn
                 pass
-        _threads.pop(threading.current_thread(), None)
 
     def _tick(self) -> None:
         assert self._options.flush_interval
@@ -177,7 +179,6 @@ class Pipeline:
                 self._stop.get(timeout=self._options.flush_interval / 2)  # half is left for the write
             except Empty:
                 self._flush_unasked()
-        _threads.pop(threading.current_thread(), None)
 
     def _flush_unasked(self) -> None:
         if sum(buffer.accepted for buffer in self._buffers) != self._synced:
@@ -215,12 +216,12 @@ def _rescue(pipeline: Pipeline) -> None:
 
     def run() -> None:
         try:
-            pipeline.abandon()
+            held.pop().abandon()  # and freed, which takes h5py's lock, before the exit may go on
         finally:
             _rescues.discard(running)
             running.release()
 
-    running = _thread.allocate_lock()
+    held, running = [pipeline], _thread.allocate_lock()
     running.acquire()
     _rescues.add(running)
     try:
@@ -242,13 +243,15 @@ def _close_all() -> None:
     forgotten = list(_open)
     for pipeline in forgotten:
         pipeline.abandon(last_chance=True)
-    # A daemon thread that is frozen while it holds h5py's lock would hang the exit.
-    for running in _rescues.copy():
-        running.acquire()
-        running.release()
-    for thread, pipeline in _threads.copy().items():
-        if pipeline.closed:
+    # A daemon thread that is frozen while it holds h5py's lock would hang the exit, and even its last act,
+    # freeing its pipeline, takes that lock. A finalizer on any of them may add to either set.
+    while _ending or _rescues:
+        for thread in _ending.copy():
             thread.join()
+            _ending.discard(thread)
+        for running in _rescues.copy():
+            running.acquire()
+            running.release()
     for pipeline in forgotten:
         warnings.warn(f"{pipeline.what} was not closed", ResourceWarning, stacklevel=1)
 
@@ -258,7 +261,7 @@ def _disown_all() -> None:
         pipeline.disown()
     _inherited.extend(_open)
     _open.clear()
-    _threads.clear()
+    _ending.clear()
     _rescues.clear()
 
 

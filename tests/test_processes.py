@@ -421,6 +421,45 @@ def test_garbage_collection_on_any_thread(run, tmp_path):
             same(read(tmp_path / f"run.h5.{thread}.{i}.h5"), np.arange(35_000))
 
 
+SLOW_TO_FREE = """
+        from h5py._objects import phil
+        class Slow:  # like an h5py id, whose end needs the lock
+            def __del__(self):
+                with phil:
+                    time.sleep(0.5)
+        other = h5py.File("other", "w", driver="core", backing_store=False)
+"""
+
+
+def test_the_exit_waits_for_the_last_act_of_a_worker(run, path):
+    code = """
+        local = threading.local()
+        def mark(*_):
+            local.slow = Slow()
+            sys.setprofile(None)
+        threading.setprofile(mark)
+        x = make(flush_interval=1)
+        x.extend(range(10))
+        close(x)
+        time.sleep(0.1)
+    """
+    assert run(SLOW_TO_FREE + code, timeout=60).stderr == ""
+    same(read(path), range(10))
+
+
+def test_the_exit_waits_until_a_forgotten_appender_is_freed(path):
+    code = """
+        x = h5fast.Appender(h5fast.create_dataset(h5py.File(sys.argv[1], "w"), "x", dtype="i8"))
+        x.extend(range(10))
+        x._lease.pipeline.slow = Slow()
+        with phil:
+            del x
+        time.sleep(0.1)
+    """
+    assert "was not closed" in python(SLOW_TO_FREE + code, path, timeout=60).stderr
+    same(read(path), range(10))
+
+
 def test_waiting_for_room_under_h5pys_lock(run, path):
     code = """
         from h5py._objects import phil
