@@ -12,7 +12,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-_ZEROS = bytes(2**20)
+_ZEROS = bytes(2**21)  # the page cache takes pages as large as a write, and these are the largest
 
 
 @dataclass
@@ -111,7 +111,7 @@ def warm(path: Path, size: int) -> None:
     times a write. Without this, the result would depend on who ran before.
     """
     with open(path, "xb", buffering=0) as file:
-        for _ in range(size * 5 // 4 // 2**20 + 16):
+        for _ in range(size * 5 // 4 // len(_ZEROS) + 8):
             file.write(_ZEROS)
     path.unlink()
 

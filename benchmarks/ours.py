@@ -90,6 +90,6 @@ def piped(path: Path, work: Work, rows: list[Any], ours: bool) -> None:
         shape,
     ]
     command = record if ours else ["sh", "-c", 'exec cat > "$0"', path]
-    with subprocess.Popen(command, stdin=subprocess.PIPE) as reader:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, pipesize=2**20) as reader:
         for row in rows:
             reader.stdin.write(row)

@@ -1,6 +1,7 @@
 """The ways to append rows without h5fast. Each makes one call, or one assignment, for each row."""
 
 import multiprocessing
+import os
 import struct
 from collections import deque
 from collections.abc import Callable
@@ -140,9 +141,11 @@ def earray(path: Path, work: Work, rows: list[Any]) -> None:
                 array.append(one)
 
 
-def plain_write(path: Path, work: Work, rows: list[Any]) -> None:
+def plain_write(path: Path, work: Work, rows: list[Any], reserve: bool = False) -> None:
     """No HDF5 at all."""
     with open(path, "wb", buffering=0 if work.pool[:1].nbytes >= BATCH_BYTES else BATCH_BYTES // 4) as file:
+        if reserve:
+            os.posix_fallocate(file.fileno(), 0, len(rows) * work.pool[:1].nbytes)
         if work.shape:
             for row in rows:
                 file.write(row)

@@ -115,6 +115,7 @@ def frame_rows(frames: np.ndarray) -> Iterator[Race]:
         [
             *field(512, 512),
             Contender("h5py idiom, tuned", partial(peers.idiom, tuned=True), 512),
+            Contender("write(), preallocated", partial(peers.plain_write, reserve=True), 512, read_raw),
             Contender(WORKERS, partial(ours.appender, threads=2), 512),
             Contender("Recorder, threads=0", alone, 512),
         ],
