@@ -1,6 +1,7 @@
 """`stitch`: one file of virtual datasets over the files of several writers."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -86,26 +87,43 @@ def _closed(path: str) -> Iterator[h5py.File]:
 
 def _streams(files: list[str]) -> dict[str, list[str] | None]:
     """What to join: a Recorder's streams; else the datasets that can grow in any file; else all that have rows."""
-    names: list[str] = []
     with _closed(files[0]) as first:
         if marker := read_marker(first):
             return marker.streams
-        first.visititems(lambda name, member: names.append(name) if _has_rows(member) else None)
-    if not names:
+    extents = [_extents(file) for file in files]
+    if not extents[0]:
         raise ValueError(f"{files[0]} has no dataset with rows")
-    growing = set()
-    for path in files:
-        with _closed(path) as file:
-            file.visititems(lambda name, member: growing.add(name) if _can_grow(member) else None)
-    return dict.fromkeys([name for name in names if name in growing] or names)
+    growing = {name: None for part in extents for name, (rows, most) in part.items() if rows != most}
+    lengths = {name: tuple(part[name][0] for part in extents if name in part) for name in extents[0]}
+    joined = dict.fromkeys([name for name in lengths if name in growing] or lengths)
+    in_step = {lengths[name] for name in joined}
+    if len(files) > 1 and (full := [name for name in lengths if name not in joined and lengths[name] in in_step]):
+        warnings.warn(
+            f"{full} cannot grow in any part, so the master shows only those of {files[0]}, as metadata. Yet in "
+            "every part they are as long as a dataset that is joined; to join them, write them with room to grow",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    if late := [name for name in growing if name not in joined]:
+        warnings.warn(f"{files[0]} lacks {late}, so the master leaves them out", RuntimeWarning, stacklevel=3)
+    return joined
+
+
+def _extents(path: str) -> dict[str, tuple[int, int | None]]:
+    """The rows that each dataset has, and the most that it may have."""
+    extents = {}
+
+    def note(name: str, member: Any) -> None:
+        if _has_rows(member):
+            extents[name] = len(member), member.maxshape[0]
+
+    with _closed(path) as file:
+        file.visititems(note)
+    return extents
 
 
 def _has_rows(member: Any) -> bool:
     return isinstance(member, h5py.Dataset) and bool(member.shape)
-
-
-def _can_grow(member: Any) -> bool:
-    return _has_rows(member) and member.maxshape[0] != member.shape[0]
 
 
 def _dataset(file: h5py.File, name: str) -> h5py.Dataset:

@@ -125,6 +125,32 @@ def test_a_dataset_that_is_full_in_the_first_part(path, tmp_path):
     assert read(path, "bounded").tolist() == [1, 2, 3]
 
 
+@pytest.mark.parametrize(
+    ("labels", "images", "warns"),
+    [((3, 3), (3, 3), True), ((3, 2), (3, 2), True), ((3, 2), (3, 3), False), ((3,), (3,), False)],
+    ids=["full", "made to measure", "as long in one part only", "one part"],
+)
+def test_a_column_that_passes_for_metadata_is_named(path, tmp_path, recwarn, labels, images, warns):
+    parts = [tmp_path / f"part{i}.h5" for i in range(len(labels))]
+    for part, label_rows, image_rows in zip(parts, labels, images, strict=True):
+        with h5py.File(part, "w") as file:
+            file.create_dataset("label", data=range(label_rows), maxshape=(None,))
+            file["images"], file["mask"] = np.ones((image_rows, 2)), np.ones(5)
+    stitch(path, parts)
+    assert (len(read(path, "label")), len(read(path, "images"))) == (sum(labels), images[0])
+    assert [("['images']" in str(each.message), each.filename) for each in recwarn] == [(True, __file__)] * warns
+
+
+def test_a_column_that_the_first_part_lacks_is_named(path, tmp_path):
+    parts = plain_parts(tmp_path, "i4", "i4")
+    with h5py.File(parts[1], "r+") as file:
+        file.create_dataset("late", data=[1], maxshape=(None,))
+        file["summary"] = [1, 2]
+    with pytest.warns(RuntimeWarning, match=r"part0\.h5 lacks \['late'\]"):
+        stitch(path, parts)
+    assert len(read(path)) == 2
+
+
 def test_metadata_that_names_other_files_from_another_folder(path, tmp_path):
     (folder := tmp_path / "parts").mkdir()
     with h5py.File(folder / "gains.h5", "w") as file:
