@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := pyproject.toml setup.py $(wildcard src/h5fast/*)
+SOURCES := pyproject.toml setup.py $(wildcard src/h5fast/*.pyx src/h5fast/*/*.pxi)
 
 .PHONY: demo test lint bench soak fuzz huge matrix sanitize clean
 
@@ -13,7 +13,7 @@ test: .venv/tools
 lint: .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(BIN):$$PATH" cython-lint src/h5fast/*
+	PATH="$(BIN):$$PATH" cython-lint src/h5fast/*.pyx src/h5fast/*/*.pxi
 	$(BIN)/mypy
 
 # FRAME=path/to/bitshuffle.h5 gives real detector frames. An installed package has its bytecode.

@@ -1,15 +1,17 @@
 """Append rows to HDF5 datasets at the speed of the disk, and lose none."""
 
-from h5fast import caffe, dask
-from h5fast._appender import Appender, TableAppender
-from h5fast._chunk import Chunk
-from h5fast._columns import Column, create_dataset
-from h5fast._dataset import Dataset
+import sys as _sys
+
+from h5fast import _pickles, caffe, dask
+from h5fast._append.appender import Appender, TableAppender
+from h5fast._append.columns import Column, create_dataset
+from h5fast._append.dataset import Dataset
 from h5fast._errors import BufferFullError, DatasetFullError, FileBusyError, WriterLostError
-from h5fast._follow import follow
-from h5fast._recorder import Recorder
-from h5fast._recover import Recovery, recover
-from h5fast._stitch import stitch
+from h5fast._record.follow import follow
+from h5fast._record.recorder import Recorder
+from h5fast._record.recover import Recovery, recover
+from h5fast._record.stitch import stitch
+from h5fast._values.chunk import Chunk
 
 __all__ = [
     "Appender",
@@ -30,3 +32,5 @@ __all__ = [
     "recover",
     "stitch",
 ]
+
+_pickles.publish_names(_sys.modules[__name__])

@@ -10,19 +10,18 @@ from typing import TYPE_CHECKING
 import h5py
 from h5py import h5f, h5z
 
-from h5fast._appender import TableAppender, column_names
+from h5fast._append.appender import TableAppender, column_names
+from h5fast._append.columns import Column
+from h5fast._append.options import Options
+from h5fast._append.pipeline import Pipeline
 from h5fast._arguments import one_of, optional_count
-from h5fast._columns import Column
-from h5fast._drafts import Draft, put_file
-from h5fast._intake import append_method
-from h5fast._locks import Lock, StrPath, claim, exists, resolve
-from h5fast._options import Options
-from h5fast._overlay import Overlay
-from h5fast._pipeline import Pipeline
-from h5fast._series import Series, part_name, parts_in
-from h5fast._sink import Sink
-from h5fast._streams import Streams
-from h5fast._swmr import OwnFile
+from h5fast._core import Sink, append_method
+from h5fast._format.overlay import Overlay
+from h5fast._os.drafts import Draft, put_file
+from h5fast._os.locks import Lock, StrPath, claim, exists, resolve
+from h5fast._runs.open_file import OpenFile
+from h5fast._runs.series import Series, part_name, parts_in
+from h5fast._runs.streams import Streams
 
 __all__ = ["ShardWriter"]
 
@@ -137,12 +136,12 @@ class _List:
     def _text(self) -> bytes:
         return os.fsencode("".join(f"{line}\n" for line in self._lines))
 
-    def begin(self) -> OwnFile:
+    def begin(self) -> OpenFile:
         self._draft = Draft(os.path.join(self._folder, part_name(self._stem, ".h5", self._next)), self._template)
         with self._draft.or_drop():
-            return OwnFile(self._draft, self._streams, swmr=False)
+            return OpenFile(self._draft, self._streams, swmr=False)
 
-    def end(self, part: OwnFile) -> None:
+    def end(self, part: OpenFile) -> None:
         if any(part.rows.values()):
             self._draft.publish(replace=False)
             self._lines.append(part_name(self._spelled, ".h5", self._next))

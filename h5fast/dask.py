@@ -9,13 +9,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from h5fast._access import memory_file
-from h5fast._appender import Appender, column_names
-from h5fast._columns import Column, create
-from h5fast._locks import StrPath, exists, resolve
-from h5fast._marker import Marker, join
-from h5fast._series import part_name, parts_in, split_name
-from h5fast._stitch import stitch
+from h5fast._append.appender import Appender, column_names
+from h5fast._append.columns import Column, create, memory_file
+from h5fast._format.marker import Marker, join
+from h5fast._os.locks import StrPath, exists, resolve
+from h5fast._record.stitch import stitch
+from h5fast._runs.series import part_name, parts_in, split_name
 
 __all__ = ["to_hdf5"]
 

@@ -103,7 +103,7 @@ for target in "$@"; do
         fresh $system
         flags="-fsanitize=address,undefined -fno-sanitize-recover=all"
         CFLAGS="$flags -g -fno-omit-frame-pointer" LDFLAGS=$flags install --no-cache-dir "${sdist}[test,dask,hdf5plugin]"
-        nm --dynamic "$work"/env/lib/*/site-packages/h5fast/_pack.*.so | grep __asan_report >/dev/null
+        nm --dynamic "$work"/env/lib/*/site-packages/h5fast/_core.*.so | grep __asan_report >/dev/null
         # The interpreter frees little at exit, so tests/test_safety.py looks for leaks instead.
         LD_PRELOAD="$(cc -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" PYTHONMALLOC=malloc \
             ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 suite --timeout 900

@@ -64,7 +64,7 @@ def test_plugin_chunks_equal_those_of_hdf5_and_need_no_lock(file, name):
     rows = frames(3)
     plain = file.create_dataset("plain", data=rows, chunks=(1, 64, 48), **options)
     dataset = h5fast.create_dataset(file, "x", (64, 48), "u2", chunk_rows=1, **options)
-    assert h5fast._filters.find_encoder(h5fast._layout.describe(dataset)) is not None
+    assert h5fast._core.find_encoder(h5fast._description.describe(dataset)) is not None
     with h5fast.Appender(dataset, threads=2) as appender:
         appender.extend(rows)
     file.flush()
@@ -77,7 +77,7 @@ def test_other_readers_undo_our_gzip(path, dtype, level):
     rows = frames(50, (33,), "u1").astype(dtype)
     with h5py.File(path, "w") as file:
         dataset = h5fast.create_dataset(file, "x", 33, dtype, chunk_rows=8, shuffle=True, compression=level)
-        assert h5fast._filters.find_encoder(h5fast._layout.describe(dataset)) is not None
+        assert h5fast._core.find_encoder(h5fast._description.describe(dataset)) is not None
         with h5fast.Appender(dataset, threads=2) as appender:
             appender.extend(rows)
     same(read(path), rows)

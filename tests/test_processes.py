@@ -185,16 +185,16 @@ def test_interrupts_at_any_instant(run, path):
 @pytest.mark.parametrize("writer", ["h5fast.Recorder", "h5fast.caffe.ShardWriter"])
 def test_a_signal_waits_for_a_rollover(path, writer):
     code = f"""
-        from h5fast._swmr import OwnFile
+        from h5fast._runs.open_file import OpenFile
         options = dict(threads=0, flush_interval=None) if "Recorder" in "{writer}" else dict()
         with {writer}(sys.argv[1], dict(x=h5fast.Column()), rows_per_file=2, **options) as owner:
-            x, close = owner["x"] if options else owner, OwnFile.close
-            OwnFile.close = lambda self: (signal.raise_signal(signal.SIGINT), close(self), print("closed"))
+            x, close = owner["x"] if options else owner, OpenFile.close
+            OpenFile.close = lambda self: (signal.raise_signal(signal.SIGINT), close(self), print("closed"))
             try:
                 x.extend(range(5))
             except KeyboardInterrupt:
                 print("interrupted")
-            OwnFile.close = close
+            OpenFile.close = close
     """
     assert python(code, path).stdout.split() == ["closed", "interrupted"]
     assert [read(part).tolist() for part in sorted(path.parent.glob("run_*"))] == [[0, 1], [2, 3], [4]]

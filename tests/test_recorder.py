@@ -496,6 +496,6 @@ class TestRollover:
         same(read(path), [1, np.nan, 3])
 
     def test_many_parts_draw_a_warning(self, path, monkeypatch):
-        monkeypatch.setattr("h5fast._rolled.MANY_PARTS", 4)
+        monkeypatch.setattr("h5fast._runs.rolling.MANY_PARTS", 4)
         with pytest.warns(RuntimeWarning, match="4 parts.*ulimit"):
             record(path, range(6), rows_per_file=1, threads=0)

@@ -14,7 +14,7 @@ import pytest
 from support import background, dumped, python, read, same, snapshot
 
 import h5fast
-from h5fast._lookup3 import checksum
+from h5fast._core import checksum
 
 PAGE = 4096
 WIDE = np.dtype([(f"a rather long name for field {i}", "i2") for i in range(150)])

@@ -6,13 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import h5py
 from h5py._objects import phil
 
-from h5fast._buffer import Buffer
-from h5fast._handles import Handles
-from h5fast._intake import Intake, append_method
-from h5fast._layout import cannot_grow, describe
-from h5fast._options import Options
-from h5fast._pipeline import Lease, Pipeline
-from h5fast._sink import Sink
+from h5fast._append.handles import Handles
+from h5fast._append.options import Options
+from h5fast._append.pipeline import Lease, Pipeline
+from h5fast._core import AppendMethods, Buffer, Sink, append_method
+from h5fast._description import cannot_grow, describe
 
 _Self = TypeVar("_Self", bound="_Appending")
 
@@ -27,7 +25,7 @@ class Stats(NamedTuple):
     peak_buffered_bytes: int
 
 
-class _Appending(Intake):
+class _Appending(AppendMethods):
     __slots__ = ("__weakref__", "_lease", "_shares_pipeline")
 
     def _open(self, datasets: Sequence[Any], names: tuple[str, ...] | None, strict: bool, options: Options) -> None:
@@ -50,7 +48,7 @@ class _Appending(Intake):
         self._attach(pipeline.start(), buffer, names)
 
     def _attach(self, lease: Lease, buffer: Buffer, names: tuple[str, ...] | None, shared: bool = False) -> None:
-        Intake.__init__(self, buffer, names)
+        AppendMethods.__init__(self, buffer, names)
         self._lease, self._shares_pipeline = lease, shared
 
     def flush(self) -> None:

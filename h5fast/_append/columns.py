@@ -2,16 +2,16 @@
 
 import copy
 import math
-from collections.abc import Collection, Iterable, Mapping
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import h5py
 import numpy as np
 
-from h5fast._access import memory_file
+from h5fast._append.dataset import Dataset
 from h5fast._arguments import optional_count, whole_number
-from h5fast._dataset import Dataset
-from h5fast._layout import filters_of
+from h5fast._description import check_match, filters_of
 
 CHUNK_BYTES = 2**16
 MOST_CHUNK_BYTES = 2**32 - 1
@@ -68,6 +68,11 @@ def bytes_of_row(column: Column) -> int:
     return math.prod(column.row_shape) * column.dtype.itemsize
 
 
+def memory_file() -> h5py.File:
+    """A new file that exists only in memory."""
+    return h5py.File(f"h5fast-{os.urandom(16).hex()}", "w", driver="core", backing_store=False, rdcc_nbytes=0)
+
+
 def create(
     group: h5py.Group, name: Any, column: Column, max_rows: int | None = None, chunks: Any = None
 ) -> h5py.Dataset:
@@ -91,28 +96,6 @@ def create(
     return dataset
 
 
-def _facts(dataset: h5py.Dataset) -> dict[str, Any]:
-    """What can differ between two datasets, in the words of messages."""
-    dtype = dataset.dtype
-    return {
-        "row shape": dataset.shape[1:] if dataset.shape else None,
-        "type": (dtype, dtype.metadata) if dtype.metadata and dtype.kind != "S" else dtype,
-        "maxshape": dataset.maxshape,
-        "chunks": dataset.chunks,
-        "filters": _filters(dataset),
-    }
-
-
-def check_match(dataset: Any, model: h5py.Dataset, ignore: Collection[str] = ()) -> None:
-    """Refuse a `dataset` that differs from `model` in any fact but those to `ignore`."""
-    if not isinstance(dataset, h5py.Dataset):
-        raise TypeError(f"expected a dataset at {dataset.name!r}, found a {type(dataset).__name__}")
-    found = _facts(dataset)
-    for what, expected in _facts(model).items():
-        if what not in ignore and (type(found[what]) is not type(expected) or found[what] != expected):
-            raise ValueError(f"dataset {dataset.name!r}: expected {what} {expected}, found {found[what]}")
-
-
 def with_chunks_of(dataset: Any, column: Column) -> Column:
     """`column`, with the chunk length of the existing `dataset` if it leaves that open."""
     if column.chunk_rows or not getattr(dataset, "chunks", None):
@@ -120,12 +103,6 @@ def with_chunks_of(dataset: Any, column: Column) -> Column:
     column = copy.copy(column)
     column.chunk_rows = dataset.chunks[0]
     return column
-
-
-def _filters(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...]]]:
-    # Some parameters record the version of the filter that made the dataset, not a choice.
-    versions = {32008: 2, 32001: 2, 32000: 2}
-    return [(number, values[versions.get(number, 0) :]) for number, values, _ in filters_of(dataset)]
 
 
 def create_dataset(
@@ -156,6 +133,6 @@ def create_dataset(
     existing = group[name]
     with memory_file() as scratch:
         model = create(scratch, "model", with_chunks_of(existing, column), max_rows, chunks)
-        unasked = ["chunks"] * (not chunks and not chunk_rows) + ["filters"] * (not _filters(model))
+        unasked = ["chunks"] * (not chunks and not chunk_rows) + ["filters"] * (not filters_of(model))
         check_match(existing, model, ignore=unasked)
     return Dataset(existing, strict=column.strict)

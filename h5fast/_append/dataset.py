@@ -7,11 +7,10 @@ import h5py
 from h5py import h5i
 from h5py._objects import phil
 
-from h5fast._chunk import Chunk
-from h5fast._direct import Direct
-from h5fast._handles import space_of
-from h5fast._layout import check_open, describe
-from h5fast._slab import Slab
+from h5fast._append.handles import space_of
+from h5fast._core import DatasetMethods, Slab
+from h5fast._description import check_open, describe
+from h5fast._values.chunk import Chunk
 
 
 class Dataset(h5py.Dataset):
@@ -25,17 +24,17 @@ class Dataset(h5py.Dataset):
             check_open(dataset)
             super().__init__(dataset.id, readonly=dataset._readonly)
             self._strict = bool(strict)
-            self._direct: Direct | None = None
+            self._direct: DatasetMethods | None = None
             try:
                 self._bind()
             except (TypeError, ValueError):  # it cannot grow, which only `append` and `extend` mind
                 self._direct = None
 
-    def _bind(self) -> Direct:
+    def _bind(self) -> DatasetMethods:
         self._direct = None
         with phil:
             layout, file = describe(self), h5i.get_file_id(self.id)
-            direct = self._direct = Direct(Slab(layout, self.id, file, space_of(file)), self._strict)
+            direct = self._direct = DatasetMethods(Slab(layout, self.id, file, space_of(file)), self._strict)
         return direct
 
     def _add(self, value: Any, many: bool) -> None:

@@ -9,11 +9,9 @@ from typing import Any
 import h5py
 from h5py import h5f, h5fd, h5i, h5r
 
-from h5fast._disk import Space
-from h5fast._forks import Guard
-from h5fast._hdf5 import file_object
-from h5fast._layout import Layout
-from h5fast._slab import Slab
+from h5fast._core import Slab, Space, file_object
+from h5fast._os.forks import Guard
+from h5fast._values.layout import Layout
 
 _spaces: "weakref.WeakValueDictionary[Any, Space]" = weakref.WeakValueDictionary()
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from h5fast._arguments import seconds, whole_number
-from h5fast._layout import Layout
+from h5fast._values.layout import Layout
 
 MOST_THREADS = 1024
 MOST_BUFFER_BYTES = 2**40

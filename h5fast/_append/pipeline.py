@@ -13,11 +13,9 @@ from typing import Protocol
 
 from h5py._objects import phil
 
-from h5fast._buffer import Buffer
-from h5fast._crew import Crew
-from h5fast._layout import Layout
-from h5fast._options import Options
-from h5fast._sink import Sink
+from h5fast._append.options import Options
+from h5fast._core import Buffer, Sink, WorkerSignals
+from h5fast._values.layout import Layout
 
 _log = logging.getLogger("h5fast")
 _open: dict["Pipeline", None] = {}
@@ -50,7 +48,7 @@ class Pipeline:
         self.closed = False
         self._store = store
         self._options = options
-        self._crew = Crew(options.threads, options.timeout)
+        self._signals = WorkerSignals(options.threads, options.timeout)
         self._buffers: list[Buffer] = []
         self._synced = 0
         self._closer: int | None = None  # the thread that gets to release the store
@@ -59,7 +57,7 @@ class Pipeline:
 
     def add(self, layouts: Sequence[Layout], strict: Sequence[bool], sink: Sink) -> Buffer:
         """A new buffer that ends in `sink`."""
-        self._buffers.append(Buffer(layouts, strict, self._options.sizes(layouts), sink, self._crew))
+        self._buffers.append(Buffer(layouts, strict, self._options.sizes(layouts), sink, self._signals))
         return self._buffers[-1]
 
     def start(self) -> "Lease":
@@ -85,7 +83,7 @@ class Pipeline:
             except Exception as error:
                 failure = failure or error
         try:
-            self._crew.run(self._sync)
+            self._signals.run(self._sync)
             if failure:
                 raise failure
         finally:
@@ -107,21 +105,21 @@ class Pipeline:
             for each in buffers:
                 each.set_closed(True)
             for each in buffers if discard else ():
-                self._crew.run(each.discard)
+                self._signals.run(each.discard)
             try:
                 self.flush(buffers)
                 if buffer is None:
-                    self._crew.run(self._finalize)
+                    self._signals.run(self._finalize)
             except Exception as error:
                 if not discard:
                     raise _still_open(error, self.what, sum(each.pending for each in buffers)) from error
                 _log.error("%s was not closed cleanly: %s", self.what, error)
-            if buffer is None and self._crew.run(lambda: self._claim(discard)):
+            if buffer is None and self._signals.run(lambda: self._claim(discard)):
                 self._store.finish()
                 self._store.release()
         except BaseException:
             if self._closer == threading.get_ident():  # too late to stay open, so leave nothing half closed
-                self._crew.run(self._shut)
+                self._signals.run(self._shut)
                 self._store.release()
             for each in reopen:
                 each.set_closed(self.closed)
@@ -151,7 +149,7 @@ class Pipeline:
             buffer.discard()
             buffer.sink.admit = None
         for _ in range(self._options.threads):
-            self._crew.jobs.put(False)
+            self._signals.jobs.put(False)
         self._stop.put(None)
         _ending.update(self._threads)
         self._at_child_exit.cancel()
@@ -167,8 +165,8 @@ class Pipeline:
                 self.close(discard=True)
 
     def _work(self) -> None:
-        self._crew.workers.add(threading.get_ident())
-        while self._crew.jobs.get():
+        self._signals.workers.add(threading.get_ident())
+        while self._signals.jobs.get():
             while any([buffer.work() for buffer in self._buffers]):  # noqa: C419 - each gets a turn
                 pass
 

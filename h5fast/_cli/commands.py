@@ -11,13 +11,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from h5fast._columns import Column, bytes_of_row
-from h5fast._info import info
-from h5fast._locks import resolve
-from h5fast._piping import pump, stop_signals
-from h5fast._recorder import Recorder
-from h5fast._recover import recover
-from h5fast._stitch import stitch
+from h5fast._append.columns import Column, bytes_of_row
+from h5fast._cli.info import info
+from h5fast._cli.piping import pump, stop_signals
+from h5fast._os.locks import resolve
+from h5fast._record.recorder import Recorder
+from h5fast._record.recover import recover
+from h5fast._record.stitch import stitch
 
 
 class _Parser(argparse.ArgumentParser):

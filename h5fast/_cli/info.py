@@ -6,12 +6,12 @@ from typing import Any
 
 import h5py
 
-from h5fast._layout import filters_of
-from h5fast._locks import is_at, is_edited, is_live
-from h5fast._marker import read_marker
-from h5fast._parts import part_path
-from h5fast._reading import Reader
-from h5fast._virtual import source_files
+from h5fast._description import filters_of
+from h5fast._format.marker import read_marker
+from h5fast._os.locks import is_at, is_edited, is_live
+from h5fast._runs.parts import part_path
+from h5fast._runs.reading import Reader
+from h5fast._runs.virtual import source_files
 
 
 def info(path: str) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from h5fast._appender import Appender
-from h5fast._columns import Column, bytes_of_row
+from h5fast._append.appender import Appender
+from h5fast._append.columns import Column, bytes_of_row
 
 PIPE_BYTES = 2**20  # the most that Linux gives an ordinary user
 READ_BYTES = 2**20

@@ -1,11 +1,9 @@
 """HDF5's settings for the files that h5fast opens itself."""
 
-import os
-
 import h5py
 from h5py import h5f, h5p
 
-from h5fast._pages import PAGE
+from h5fast._core import PAGE
 
 
 def access_list(libver: int = h5f.LIBVER_V110) -> h5p.PropFAID:
@@ -28,8 +26,3 @@ def may_align(file: h5py.File) -> bool:
     Each aligned chunk would add its gap to that list, and HDF5 would search all of it for the next.
     """
     return file.id.get_create_plist().get_file_space_strategy()[0] == h5f.FSPACE_STRATEGY_AGGR
-
-
-def memory_file() -> h5py.File:
-    """A new file that exists only in memory."""
-    return h5py.File(f"h5fast-{os.urandom(16).hex()}", "w", driver="core", backing_store=False, rdcc_nbytes=0)

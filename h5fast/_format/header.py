@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from h5fast._recovery.plan import UNDEFINED, Damage, Plan, number
+from h5fast._repair.plan import UNDEFINED, Damage, Plan, number
 
 DATASPACE, LAYOUT, CONTINUATION = 0x01, 0x08, 0x10
 SHARED = 0x02  # the message is kept elsewhere

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from h5fast._pages import PAGE
-from h5fast._recovery.header import Header
-from h5fast._recovery.plan import UNDEFINED, Damage, Plan, number
+from h5fast._core import PAGE
+from h5fast._format.header import Header
+from h5fast._repair.plan import UNDEFINED, Damage, Plan, number
 
 NOWHERE = b"\xff" * 8
 HEADER_SIZE = 72

@@ -12,12 +12,12 @@ from collections.abc import Callable
 
 import h5py
 
-from h5fast._locks import Lock, write_at
-from h5fast._overlay import Overlay
-from h5fast._pages import PAGE
-from h5fast._recovery.plan import Damage, Plan, number
-from h5fast._recovery.superblock import JOURNALLED, Superblock, find_superblock
-from h5fast._signals import signals_deferred
+from h5fast._core import PAGE
+from h5fast._format.overlay import Overlay
+from h5fast._format.superblock import JOURNALLED, Superblock, find_superblock
+from h5fast._os.locks import Lock, write_at
+from h5fast._os.signals import signals_deferred
+from h5fast._repair.plan import Damage, Plan, number
 
 MAGIC = b"h5fast:1"
 TRAILER = struct.Struct("<QQI8s")  # the journal's offset, the file's new size, CRC-32 of the entries, magic

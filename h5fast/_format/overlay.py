@@ -9,8 +9,8 @@ import os
 import h5py
 from h5py import h5f, h5fd, h5p
 
-from h5fast._access import access_list
-from h5fast._pages import Pages
+from h5fast._core import Pages
+from h5fast._format.access import access_list
 
 
 class Overlay(Pages):

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from h5fast._lookup3 import checksum
-from h5fast._overlay import Overlay
-from h5fast._recovery.plan import Damage, number
+from h5fast._core import checksum
+from h5fast._format.overlay import Overlay
+from h5fast._repair.plan import Damage, number
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 SIZE = 48

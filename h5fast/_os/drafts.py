@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from h5fast._errors import FileBusyError
-from h5fast._locks import Lock, busy, exists, is_at, is_live, write_at
+from h5fast._os.locks import Lock, busy, exists, is_at, is_live, write_at
 
 
 def draft_path(path: str) -> str:

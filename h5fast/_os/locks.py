@@ -14,7 +14,7 @@ from typing import Any
 from h5py._objects import phil
 
 from h5fast._errors import FileBusyError
-from h5fast._forks import Guard
+from h5fast._os.forks import Guard
 
 StrPath = str | os.PathLike[str]
 

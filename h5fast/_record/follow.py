@@ -11,12 +11,12 @@ import h5py
 
 from h5fast._arguments import seconds, whole_number
 from h5fast._errors import WriterLostError
-from h5fast._locks import StrPath, is_at, is_edited, is_live, resolve
-from h5fast._marker import Marker, join, read_marker
-from h5fast._parts import part_path
-from h5fast._reading import Reader
-from h5fast._recovery.superblock import OPEN_TO_WRITE
-from h5fast._virtual import missing_parts
+from h5fast._format.marker import Marker, join, read_marker
+from h5fast._format.superblock import OPEN_TO_WRITE
+from h5fast._os.locks import StrPath, is_at, is_edited, is_live, resolve
+from h5fast._runs.parts import part_path
+from h5fast._runs.reading import Reader
+from h5fast._runs.virtual import missing_parts
 
 BATCH_BYTES = 2**23
 POLL_SECONDS = 0.01

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from h5fast._appender import stream_appender
+from h5fast._append.appender import stream_appender
+from h5fast._append.columns import Column
+from h5fast._append.options import Options
+from h5fast._append.pipeline import Pipeline
 from h5fast._arguments import one_of, optional_count
-from h5fast._columns import Column
-from h5fast._locks import StrPath, resolve
-from h5fast._opening import Opening
-from h5fast._options import Options
-from h5fast._pipeline import Pipeline
-from h5fast._streams import Hook, Streams
+from h5fast._os.locks import StrPath, resolve
+from h5fast._runs.opening import Opening
+from h5fast._runs.streams import Hook, Streams
 
 
 class Recorder(Mapping[str, Any]):

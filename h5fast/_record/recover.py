@@ -3,11 +3,11 @@
 import os
 from dataclasses import dataclass
 
-from h5fast._drafts import remove_draft
-from h5fast._locks import Lock, StrPath, resolve
-from h5fast._parts import Run
-from h5fast._recovery.survey import survey
-from h5fast._virtual import missing_parts, source_files
+from h5fast._os.drafts import remove_draft
+from h5fast._os.locks import Lock, StrPath, resolve
+from h5fast._repair.survey import survey
+from h5fast._runs.parts import Run
+from h5fast._runs.virtual import missing_parts, source_files
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import Any
 
 import h5py
 
-from h5fast._drafts import put_file
-from h5fast._locks import StrPath, busy, claim, exists, is_edited, is_live, resolve
-from h5fast._marker import Marker, read_marker
-from h5fast._overlay import Overlay
-from h5fast._reading import Reader
-from h5fast._rules import holds, rule_of
-from h5fast._virtual import MANY_PARTS, master_image, missing_parts, source_files, warn_of_many_parts
+from h5fast._description import misfit
+from h5fast._format.marker import Marker, read_marker
+from h5fast._format.overlay import Overlay
+from h5fast._os.drafts import put_file
+from h5fast._os.locks import StrPath, busy, claim, exists, is_edited, is_live, resolve
+from h5fast._runs.reading import Reader
+from h5fast._runs.virtual import MANY_PARTS, master_image, missing_parts, source_files, warn_of_many_parts
 
 
 def stitch(path: StrPath, parts: Iterable[StrPath], *, interleave: bool = False) -> None:
@@ -132,28 +132,14 @@ def _dataset(file: h5py.File, name: str) -> h5py.Dataset:
     return dataset
 
 
-def _misfit(model: h5py.Dataset, dataset: h5py.Dataset) -> tuple[str, Any] | None:
-    """What was expected and what was found, if a master like `model` would not show `dataset` as it is."""
-    ours, theirs = model.dtype, dataset.dtype
-    if model.shape[1:] != dataset.shape[1:]:
-        return f"row shape {model.shape[1:]}", dataset.shape[1:]
-    if ours.newbyteorder("=") != theirs.newbyteorder("="):
-        return f"type {ours}", theirs
-    if ours.metadata != theirs.metadata or not holds(
-        rule_of(model.id.get_type(), ours), rule_of(dataset.id.get_type(), theirs)
-    ):
-        return f"type {ours}", f"{theirs} with another precision, padding, encoding or members"
-    return None
-
-
 def _lengths(path: str, marker: Marker, model: dict[str, h5py.Dataset], first: str) -> dict[str, int]:
     with _closed(path) as file:
         own = read_marker(file)
         if own and (extra := set(own.all_datasets()) - set(model)):
             raise ValueError(f"{path} has the datasets {sorted(extra)}, which {first} lacks")
         for name, expected in model.items():
-            if misfit := _misfit(expected, _dataset(file, name)):
-                raise ValueError(f"{path}: expected {misfit[0]} for {name!r}, as in {first}, got {misfit[1]}")
+            if found := misfit(expected, _dataset(file, name)):
+                raise ValueError(f"{path}: expected {found[0]} for {name!r}, as in {first}, got {found[1]}")
         lengths = {name: len(file[name]) for name in model}
     for stream in marker.streams:
         columns = {name: lengths[name] for name in marker.datasets(stream)}

@@ -1,5 +1,4 @@
-"""Mends what a kill leaves of one file. The layouts are those of HDF5's File Format Specification 3.0.
+"""One file: what a kill or a power cut has left of it, and the plan that mends it.
 
-All changes are first planned and checked in memory, so a file that cannot be mended is not touched.
-They are then written in an order that a second kill can interrupt anywhere.
+A plan is made and checked in memory, so a file that cannot be mended is not touched. Imports `_format` and below.
 """

@@ -3,10 +3,9 @@
 import errno
 import os
 
-from h5fast._locks import write_at
-from h5fast._lookup3 import checksum
-from h5fast._overlay import Overlay
-from h5fast._pages import PAGE
+from h5fast._core import PAGE, checksum
+from h5fast._format.overlay import Overlay
+from h5fast._os.locks import write_at
 
 UNDEFINED = 2**64 - 1  # HDF5's address of nothing
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import h5py
 from h5py import h5l, h5z
 
-from h5fast._layout import filters_of
-from h5fast._marker import FormatError, Marker, read_marker
-from h5fast._recovery.header import Header, read_header
-from h5fast._recovery.index import Index
-from h5fast._recovery.journal import replay
-from h5fast._recovery.plan import Damage, Plan, damaged
-from h5fast._recovery.superblock import JOURNALLED, OPEN_IN_SWMR, Superblock, find_superblock
+from h5fast._description import filters_of
+from h5fast._format.header import Header, read_header
+from h5fast._format.index import Index
+from h5fast._format.journal import replay
+from h5fast._format.marker import FormatError, Marker, read_marker
+from h5fast._format.superblock import JOURNALLED, OPEN_IN_SWMR, Superblock, find_superblock
+from h5fast._repair.plan import Damage, Plan, damaged
 
 
 @dataclass

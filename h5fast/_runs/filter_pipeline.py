@@ -7,10 +7,10 @@ import numpy as np
 from h5py import h5s
 from numpy.typing import NDArray
 
-from h5fast._layout import Layout
+from h5fast._values.layout import Layout
 
 
-class Workshop:
+class FilterPipeline:
     """For one column. `dataset` is an empty one like it, in a file with no chunk cache."""
 
     def __init__(self, dataset: h5py.Dataset, layout: Layout) -> None:

@@ -5,15 +5,13 @@ import os
 
 from h5py import h5d, h5f
 
-from h5fast._access import access_list
-from h5fast._disk import Space
-from h5fast._locks import Lock
-from h5fast._slab import Slab
-from h5fast._streams import Streams
-from h5fast._tail import TailSlab
+from h5fast._core import Slab, Space, TailSlab
+from h5fast._format.access import access_list
+from h5fast._os.locks import Lock
+from h5fast._runs.streams import Streams
 
 
-class OwnFile:
+class OpenFile:
     """Takes over `lock`. With `swmr`, the file is whole at every instant, and readers can follow it."""
 
     def __init__(
@@ -39,7 +37,7 @@ class OwnFile:
     def _slab(self, streams: Streams, path: str) -> Slab:
         layout, dataset = streams.layouts[path], self._datasets[path]
         if self._swmr and layout.filters:
-            return TailSlab(layout, dataset, self._file, self._space, streams.workshops[path])
+            return TailSlab(layout, dataset, self._file, self._space, streams.filter_pipelines[path])
         return Slab(layout, dataset, self._file, self._space, live=self._swmr)
 
     def size(self) -> int:

@@ -5,23 +5,23 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from h5fast._columns import create
-from h5fast._drafts import put_file, remove_draft
-from h5fast._locks import Lock, claim
-from h5fast._marker import Marker
-from h5fast._overlay import Overlay
-from h5fast._parts import Run, refuse_strangers, remove_parts, replaced_runs
-from h5fast._pipeline import Store
-from h5fast._reading import Reader
-from h5fast._recovery.survey import Survey, survey
-from h5fast._resuming import add_streams, check_resumable
-from h5fast._rolled import Rolled
-from h5fast._series import Series, split_name
-from h5fast._single import Single
-from h5fast._sink import Sink
-from h5fast._streams import Hook, Streams
-from h5fast._tree import copy_tree
-from h5fast._virtual import master_image
+from h5fast._append.columns import create
+from h5fast._append.pipeline import Store
+from h5fast._core import Sink
+from h5fast._format.marker import Marker
+from h5fast._format.overlay import Overlay
+from h5fast._os.drafts import put_file, remove_draft
+from h5fast._os.locks import Lock, claim
+from h5fast._repair.survey import Survey, survey
+from h5fast._runs.parts import Run, refuse_foreign_parts, remove_parts, replaced_runs
+from h5fast._runs.reading import Reader
+from h5fast._runs.resuming import add_streams, check_resumable
+from h5fast._runs.rolling import RollingRun
+from h5fast._runs.series import Series, split_name
+from h5fast._runs.single_file import SingleFileRun
+from h5fast._runs.streams import Hook, Streams
+from h5fast._runs.tree import copy_tree
+from h5fast._runs.virtual import master_image
 
 
 @dataclass
@@ -75,11 +75,11 @@ class Opening:
 
     def _single(self, lock: Lock) -> tuple[Store, Sequence[Sink]]:
         sinks = [Sink() for _ in self.streams.paths]
-        return Single(lock, self.streams, sinks, self.finish, self.fsync), sinks
+        return SingleFileRun(lock, self.streams, sinks, self.finish, self.fsync), sinks
 
     def _rolled(self, run: Run, template: bytes) -> tuple[Store, Sequence[Sink]]:
         self.undo.callback(lambda: run.lock.release())
-        shelf = Rolled(run, self.streams, template, self.finish, self.fsync)
+        shelf = RollingRun(run, self.streams, template, self.finish, self.fsync)
         part = shelf.reopen()
         earlier = run.totals()
         sinks = [Sink(earlier[paths[0]]) for paths in self.streams.paths]
@@ -90,7 +90,7 @@ def _start_run(path: str, old: Lock | None, streams: Streams, setup: Hook | None
     """Put an empty master at `path`, in place of the run under `old`. Returns it and the parts' template."""
     stem, suffix = split_name(path)
     marker = Marker("master", streams.names, stem=stem, suffix=suffix, open=True, replaces=replaced_runs(old))
-    refuse_strangers(path, marker, 0)
+    refuse_foreign_parts(path, marker, 0)
     template = streams.image(path, replace(marker, kind="part"), setup)
     overlay = Overlay()
     overlay.put(0, template)
@@ -116,7 +116,7 @@ def _resume_run(run: Run, found: Survey, streams: Streams) -> bytes:
     if run.lengths and last not in missing:
         with open(last, "rb") as file:
             check_resumable(survey(file.fileno(), last), last, streams)
-    refuse_strangers(run.path, run.marker, len(run.lengths))
+    refuse_foreign_parts(run.path, run.marker, len(run.lengths))
     found.plan.apply()
     run.mend(broken, missing)
     run.marker = replace(run.marker, streams={**run.marker.streams, **streams.names})

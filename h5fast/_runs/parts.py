@@ -3,16 +3,16 @@
 import os
 from dataclasses import replace
 
-from h5fast._drafts import put_file, remove_draft
-from h5fast._locks import Lock, exists
-from h5fast._marker import Marker, read_marker
-from h5fast._overlay import Overlay
-from h5fast._reading import Reader
-from h5fast._recovery.plan import damaged
-from h5fast._recovery.survey import Survey, survey
-from h5fast._series import part_name, parts_in, split_name
-from h5fast._streams import Hook
-from h5fast._virtual import master_image, missing_parts
+from h5fast._format.marker import Marker, read_marker
+from h5fast._format.overlay import Overlay
+from h5fast._os.drafts import put_file, remove_draft
+from h5fast._os.locks import Lock, exists
+from h5fast._repair.plan import damaged
+from h5fast._repair.survey import Survey, survey
+from h5fast._runs.reading import Reader
+from h5fast._runs.series import part_name, parts_in, split_name
+from h5fast._runs.streams import Hook
+from h5fast._runs.virtual import master_image, missing_parts
 
 
 def part_path(master: str, marker: Marker, index: int) -> str:
@@ -49,7 +49,7 @@ def remove_parts(path: str, runs: list[str]) -> None:
             os.unlink(part)
 
 
-def refuse_strangers(path: str, marker: Marker, first: int) -> None:
+def refuse_foreign_parts(path: str, marker: Marker, first: int) -> None:
     for part, run in runs_of_parts(os.path.dirname(path), marker.stem, marker.suffix, first).items():
         if run != marker.run and run not in marker.replaces:
             raise exists(part, f"the file is named like a part of {os.path.basename(path)}, but is not one")

@@ -11,12 +11,12 @@ from contextlib import contextmanager
 
 import h5py
 
-from h5fast._locks import is_live
-from h5fast._marker import Marker, read_marker
-from h5fast._overlay import Overlay
-from h5fast._recovery.plan import Damage
-from h5fast._recovery.superblock import JOURNALLED, OPEN_IN_SWMR, find_superblock
-from h5fast._recovery.survey import survey
+from h5fast._format.marker import Marker, read_marker
+from h5fast._format.overlay import Overlay
+from h5fast._format.superblock import JOURNALLED, OPEN_IN_SWMR, find_superblock
+from h5fast._os.locks import is_live
+from h5fast._repair.plan import Damage
+from h5fast._repair.survey import survey
 
 ENDLESS = 2**60
 

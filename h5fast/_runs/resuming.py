@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import h5py
 
-from h5fast._locks import Lock
-from h5fast._marker import Marker
-from h5fast._recovery.journal import edit
-from h5fast._recovery.survey import Survey
-from h5fast._streams import Streams
+from h5fast._format.journal import edit
+from h5fast._format.marker import Marker
+from h5fast._os.locks import Lock
+from h5fast._repair.survey import Survey
+from h5fast._runs.streams import Streams
 
 
 def check_resumable(found: Survey, path: str, streams: Streams) -> list[str]:

@@ -4,20 +4,20 @@ import os
 
 import h5py
 
-from h5fast._access import access_list
-from h5fast._disk import Space
-from h5fast._drafts import Draft, put_file
-from h5fast._locks import Lock
-from h5fast._overlay import Overlay
-from h5fast._parts import Run
-from h5fast._recovery.survey import survey
-from h5fast._resuming import add_streams, check_resumable
-from h5fast._streams import Hook, Streams
-from h5fast._swmr import OwnFile
-from h5fast._virtual import MANY_PARTS, warn_of_many_parts
+from h5fast._core import Space
+from h5fast._format.access import access_list
+from h5fast._format.overlay import Overlay
+from h5fast._os.drafts import Draft, put_file
+from h5fast._os.locks import Lock
+from h5fast._repair.survey import survey
+from h5fast._runs.open_file import OpenFile
+from h5fast._runs.parts import Run
+from h5fast._runs.resuming import add_streams, check_resumable
+from h5fast._runs.streams import Hook, Streams
+from h5fast._runs.virtual import MANY_PARTS, warn_of_many_parts
 
 
-class Rolled:
+class RollingRun:
     """`template` is the content of a part with no rows."""
 
     def __init__(self, run: Run, streams: Streams, template: bytes, finish: Hook | None, fsync: bool) -> None:
@@ -26,7 +26,7 @@ class Rolled:
         self._begun = len(run.lengths)
         self._warned = False
 
-    def reopen(self) -> OwnFile | None:
+    def reopen(self) -> OpenFile | None:
         """Go on in the last part. The master stops showing it first, as it cannot read an open one."""
         if not self.run.lengths:
             return None
@@ -38,12 +38,12 @@ class Rolled:
             add_streams(
                 lock, found.marker, self._streams, check_resumable(found, lock.path, self._streams), self._fsync
             )
-            return OwnFile(lock, self._streams, fsync=self._fsync)
+            return OpenFile(lock, self._streams, fsync=self._fsync)
         except BaseException:
             lock.release()
             raise
 
-    def begin(self) -> OwnFile:
+    def begin(self) -> OpenFile:
         index = len(self.run.lengths)
         if index + 1 >= MANY_PARTS and not self._warned:
             self._warned = True
@@ -52,12 +52,12 @@ class Rolled:
         lock = put_file(path, self._template, replace=index < self._begun, fsync=self._fsync)
         self._begun = index + 1
         try:
-            return OwnFile(lock, self._streams, fsync=self._fsync)
+            return OpenFile(lock, self._streams, fsync=self._fsync)
         except BaseException:
             lock.release()
             raise
 
-    def end(self, part: OwnFile) -> None:
+    def end(self, part: OpenFile) -> None:
         if any(part.rows.values()):
             self.run.lengths.append(part.rows)
         part.lock.release()

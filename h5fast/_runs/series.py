@@ -6,10 +6,9 @@ import sys
 from collections.abc import Sequence
 from typing import Protocol
 
-from h5fast._pages import PAGE
-from h5fast._signals import signals_deferred
-from h5fast._sink import Sink
-from h5fast._swmr import OwnFile
+from h5fast._core import PAGE, Sink
+from h5fast._os.signals import signals_deferred
+from h5fast._runs.open_file import OpenFile
 
 
 def split_name(path: str) -> tuple[str, str]:
@@ -28,13 +27,13 @@ def parts_in(folder: str, stem: str, suffix: str) -> dict[int, str]:
     return dict(sorted((int(match[1]), os.path.join(folder, match[0])) for match in matches))
 
 
-class Shelf(Protocol):
+class PartStore(Protocol):
     """Where the parts of a series go, and the file that lists them. A call that fails is made again."""
 
-    def begin(self) -> OwnFile:
+    def begin(self) -> OpenFile:
         """Open the next part."""
 
-    def end(self, part: OwnFile) -> None:
+    def end(self, part: OpenFile) -> None:
         """Take back a part that is closed, but still locked. It may have no rows."""
 
     def show(self, closing: bool) -> None:
@@ -52,11 +51,11 @@ class Series:
 
     def __init__(
         self,
-        shelf: Shelf,
+        shelf: PartStore,
         sinks: Sequence[Sink],
         rows_per_file: int | None,
         bytes_per_file: int | None,
-        part: OwnFile | None = None,
+        part: OpenFile | None = None,
     ) -> None:
         self._shelf, self._sinks, self._part = shelf, sinks, part
         self._rows_per_file, self._bytes_per_file = rows_per_file, bytes_per_file
@@ -95,7 +94,7 @@ class Series:
             self._shelf.show(closing)
             self._settled = True
 
-    def _room(self, part: OwnFile, sink: Sink, rows: int, row_bytes: float) -> int:
+    def _room(self, part: OpenFile, sink: Sink, rows: int, row_bytes: float) -> int:
         room = sys.maxsize
         if self._rows_per_file and sink is self._sinks[0]:
             room = max(0, self._rows_per_file - sink.length)

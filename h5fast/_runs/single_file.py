@@ -2,23 +2,23 @@
 
 from collections.abc import Sequence
 
-from h5fast._access import may_align
-from h5fast._locks import Lock
-from h5fast._overlay import Overlay
-from h5fast._recovery.journal import edit
-from h5fast._sink import Sink
-from h5fast._streams import Hook, Streams
-from h5fast._swmr import OwnFile
+from h5fast._core import Sink
+from h5fast._format.access import may_align
+from h5fast._format.journal import edit
+from h5fast._format.overlay import Overlay
+from h5fast._os.locks import Lock
+from h5fast._runs.open_file import OpenFile
+from h5fast._runs.streams import Hook, Streams
 
 
-class Single:
+class SingleFileRun:
     """Takes over `lock`, whose file has every stream."""
 
     def __init__(self, lock: Lock, streams: Streams, sinks: Sequence[Sink], finish: Hook | None, fsync: bool) -> None:
         self._streams, self._finish, self._fsync = streams, finish, fsync
         with Overlay(lock.fd).open(lock.path, "r") as file:
             align = may_align(file)  # plain h5py may have made it
-        self._file = OwnFile(lock, streams, fsync=fsync, align=align)
+        self._file = OpenFile(lock, streams, fsync=fsync, align=align)
         for sink, slabs in zip(sinks, self._file.slabs, strict=True):
             sink.bind(slabs)
 

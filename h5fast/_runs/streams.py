@@ -6,19 +6,19 @@ from typing import Any
 import h5py
 from h5py import h5f
 
-from h5fast._access import memory_file
-from h5fast._appender import column_names
-from h5fast._columns import Column, check_match, create, with_chunks_of
-from h5fast._layout import Layout, describe
-from h5fast._marker import Marker, join
-from h5fast._overlay import Overlay
-from h5fast._workshop import Workshop
+from h5fast._append.appender import column_names
+from h5fast._append.columns import Column, create, memory_file, with_chunks_of
+from h5fast._description import check_match, describe
+from h5fast._format.marker import Marker, join
+from h5fast._format.overlay import Overlay
+from h5fast._runs.filter_pipeline import FilterPipeline
+from h5fast._values.layout import Layout
 
 Hook = Callable[[h5py.File], object]
 
 
 class Streams:
-    """`columns`, `layouts` and `workshops` are by dataset path. Holds a file in memory until `close`."""
+    """`columns`, `layouts` and `filter_pipelines` are by dataset path. Holds a file in memory until `close`."""
 
     def __init__(self, streams: Mapping[str, Column | Mapping[str, Column]]) -> None:
         self.names: dict[str, list[str] | None] = {}
@@ -27,7 +27,7 @@ class Streams:
         for key in column_names(streams):
             self._add(key, streams[key])
         self.layouts: dict[str, Layout] = {}
-        self.workshops: dict[str, Workshop] = {}
+        self.filter_pipelines: dict[str, FilterPipeline] = {}
         self._scratch = memory_file()
         try:
             for path, column in self.columns.items():
@@ -41,7 +41,7 @@ class Streams:
             del self._scratch[path]
         model = create(self._scratch, path, column)
         self.columns[path], self.layouts[path] = column, describe(model)
-        self.workshops[path] = Workshop(model, self.layouts[path])
+        self.filter_pipelines[path] = FilterPipeline(model, self.layouts[path])
 
     def _add(self, key: str, stream: Any) -> None:
         if not isinstance(stream, Column | Mapping):

@@ -9,10 +9,10 @@ import h5py
 import numpy as np
 from h5py import h5d, h5p, h5s
 
-from h5fast._marker import Marker
-from h5fast._overlay import Overlay
-from h5fast._reading import Reader
-from h5fast._tree import copy_tree
+from h5fast._format.marker import Marker
+from h5fast._format.overlay import Overlay
+from h5fast._runs.reading import Reader
+from h5fast._runs.tree import copy_tree
 
 # A reader keeps each part open, and past its limit on open files, often 1,024, reads the rest as fill.
 MANY_PARTS = 500

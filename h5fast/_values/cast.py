@@ -19,7 +19,7 @@ import numpy as np
 from h5py import h5t
 from numpy.typing import NDArray
 
-from h5fast._rules import Rule
+from h5fast._values.rules import Rule
 
 Shape = tuple[int, ...]
 

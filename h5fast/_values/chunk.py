@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from h5fast._layout import Layout
+from h5fast._values.layout import Layout
 
 
 class Chunk:

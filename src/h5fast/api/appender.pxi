@@ -1,19 +1,4 @@
-"""The compiled methods of appenders: from a call's arguments to the buffer, with no Python frame."""
-
-cimport numpy as cnp
-from cpython.object cimport PyObject, PyTypeObject
-from cpython.sequence cimport PySequence_Fast_ITEMS
-from libc.stdlib cimport calloc, free
-
-from collections.abc import Iterator
-
-from h5fast._batch cimport make_batch
-from h5fast._buffer cimport Buffer, Lane
-from h5fast._pack cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, pack
-
-from h5fast._cast import field_names
-
-cnp.import_array()  # for the inline `pack`
+# The compiled methods of appenders: from a call's arguments to the buffer, with no Python frame.
 
 cdef extern from "Python.h":
     ctypedef void* PyCFunction
@@ -29,12 +14,12 @@ cdef extern from "Python.h":
 cdef inline bint place(Buffer buffer, PyObject** values, const Py_ssize_t* order) noexcept:
     """Pack a row into the open block, the i-th value into column `order[i]`, or i. `advance` accepts it."""
     cdef Py_ssize_t i, fill = buffer.fill
-    cdef Lane* lane
+    cdef ColumnCursor* cursor
     if fill >= buffer.limit:
         return False
     for i in range(buffer.columns):
-        lane = &buffer.lanes[order[i] if order else i]
-        if not pack(lane.form, values[i], lane.rows + fill * lane.row_bytes):
+        cursor = &buffer.cursors[order[i] if order else i]
+        if not pack(cursor.form, values[i], cursor.rows + fill * cursor.row_bytes):
             return False
     return not buffer.has_objects or buffer.weigh()
 
@@ -44,7 +29,7 @@ cdef inline int advance(Buffer buffer) except -1:
     return buffer.seal() if buffer.fill == buffer.limit else 0
 
 
-cdef class Intake:
+cdef class AppendMethods:
     """The base of appenders. `names` are its columns, or None for a lone dataset."""
 
     cdef readonly Buffer _buffer
@@ -131,12 +116,12 @@ cdef class Intake:
             self.take(list(row), False)
 
 
-cdef object append_row(Intake self, PyObject** args, Py_ssize_t given, PyObject* keywords):
+cdef object append_row(AppendMethods self, PyObject** args, Py_ssize_t given, PyObject* keywords):
     cdef Py_ssize_t fill
-    cdef Lane* lane
+    cdef ColumnCursor* cursor
     if given == 1 and not keywords and self._buffer is not None and not self._buffer.has_objects:
-        lane, fill = self._buffer.lanes, self._buffer.fill
-        if fill + 1 < self._buffer.limit and pack(lane.form, args[0], lane.rows + fill * lane.row_bytes):
+        cursor, fill = self._buffer.cursors, self._buffer.fill
+        if fill + 1 < self._buffer.limit and pack(cursor.form, args[0], cursor.rows + fill * cursor.row_bytes):
             self._buffer.fill = fill + 1
             return None
     return self.append_slowly(args, given, keywords)
@@ -155,7 +140,7 @@ cdef inline bint same_keywords(PyObject* keywords, PyObject* last) noexcept:
     return True
 
 
-cdef object append_columns(Intake self, PyObject** args, Py_ssize_t given, PyObject* keywords):
+cdef object append_columns(AppendMethods self, PyObject** args, Py_ssize_t given, PyObject* keywords):
     cdef PyObject* buffer = <PyObject*>self._buffer  # never replaced, so no reference need be counted
     if (
         <object>buffer is None or not same_keywords(keywords, <PyObject*>self.keywords)
@@ -186,6 +171,6 @@ def append_method(type owner not None, bint table):
     A `def` with `**columns` would build a dict for each row, and CPython takes its quickest path
     to a C method only if that belongs to the object's exact type.
     """
-    if not issubclass(owner, Intake):
+    if not issubclass(owner, AppendMethods):
         raise TypeError(f"{owner} is not an appender")
     return PyDescr_NewMethod(<PyTypeObject*>owner, &columns_method if table else &row_method)

@@ -1,25 +1,11 @@
-"""The C path of `Dataset`: each call goes straight to HDF5."""
-
-cimport numpy as cnp
-from cpython.slice cimport PySlice_GetIndicesEx
-
-import numpy as np
-
-from h5fast._block cimport Block, new_block
-from h5fast._hdf5 cimport lock, unlock
-from h5fast._pack cimport Packer
-from h5fast._rows cimport Codec, variable_bytes
-from h5fast._sink cimport Sink
-from h5fast._slab cimport Slab
-
-cnp.import_array()
+# The C path of `Dataset`: each call goes straight to HDF5.
 
 
 cdef inline bint is_index(value) noexcept:
     return type(value) is int or isinstance(value, cnp.integer)
 
 
-cdef class Direct:
+cdef class DatasetMethods:
     """Stands in for h5py where the result is certain to be the same.
 
     Methods that return false, or -1, have done nothing: the dataset is closed, its rows have changed

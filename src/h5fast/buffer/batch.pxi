@@ -1,16 +1,4 @@
-"""The arguments of one call, a value for each column, into a checked block."""
-
-cimport numpy as cnp
-
-from math import lcm
-
-from h5fast._block cimport new_block
-from h5fast._filters cimport Encoded
-from h5fast._rows cimport Codec, variable_bytes
-
-from h5fast._chunk import Chunk, payloads, unfiltered_rows
-
-cnp.import_array()
+# The arguments of one call, a value for each column, into a checked block.
 
 
 cdef object chunks_in(object value, bint many):
@@ -41,7 +29,7 @@ cdef Block make_batch(list codecs, list values, bint many):
         else:
             stored = payloads(chunks, codec.layout)
             count = len(chunks) * codec.layout.chunks[0]
-            batch.boundary = lcm(batch.boundary, codec.layout.chunks[0])
+            batch.boundary = math.lcm(batch.boundary, codec.layout.chunks[0])
             if codec.layout.filters:
                 encoded = batch.encoded[i] = Encoded(len(stored))
                 for data, mask in stored:

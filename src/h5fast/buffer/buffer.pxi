@@ -1,27 +1,13 @@
-"""Accepts rows for N columns, all or none, within a bound on memory.
+# Accepts rows for N columns, all or none, within a bound on memory.
+#
+# State changes only under the GIL, in stretches that call no Python code and create no container (that
+# could start the garbage collector, and so anything). After any wait or allocation it is read anew.
 
-State changes only under the GIL, in stretches that call no Python code and create no container (that
-could start the garbage collector, and so anything). After any wait or allocation it is read anew.
-"""
+ctypedef struct ColumnCursor:
+    const Form* form
+    char* rows
+    Py_ssize_t row_bytes
 
-cimport cython
-cimport numpy as cnp
-from libc.stdlib cimport calloc, free
-from libc.string cimport memcpy
-
-from threading import get_ident
-from time import monotonic
-
-from h5py._objects import phil
-
-from h5fast._block cimport new_block
-from h5fast._hdf5 cimport lock, unlock
-from h5fast._pack cimport Packer
-from h5fast._rows cimport Codec
-
-from h5fast._errors import BufferFullError
-
-cnp.import_array()
 
 cdef extern from "numpy/arrayobject.h":
     void PyArray_Item_INCREF(char*, cnp.dtype)
@@ -32,9 +18,20 @@ cdef extern from "numpy/arrayobject.h":
 cdef class Buffer(Queue):
     """The open block takes rows in place while `fill < limit`; everything else goes through `accept`."""
 
-    def __init__(self, layouts, strict, sizes, sink, crew):
+    cdef ColumnCursor* cursors
+    cdef Py_ssize_t columns, fill, limit
+    cdef bint has_objects
+    cdef Block open_block
+    cdef list codecs, layouts, row_bytes, spare
+    cdef Py_ssize_t unit, block_rows, block_charge, row_total, budget
+    cdef Py_ssize_t charged, queued_rows, queued_bytes, discarded
+    cdef Py_ssize_t peak
+    cdef readonly Py_ssize_t refused
+    cdef readonly bint closed
+
+    def __init__(self, layouts, strict, sizes, sink, signals):
         cdef Codec codec
-        Queue.__init__(self, layouts, sink, crew)
+        Queue.__init__(self, layouts, sink, signals)
         self.layouts = list(layouts)
         self.codecs = [Codec(layout, checked) for layout, checked in zip(layouts, strict)]
         self.row_bytes = [layout.row_bytes for layout in layouts]
@@ -42,16 +39,16 @@ cdef class Buffer(Queue):
         self.unit, self.block_rows, self.block_charge, self.budget = sizes
         self.depth = self.budget // self.block_charge
         self.spare = []
-        self.lanes = <Lane*>calloc(len(layouts), sizeof(Lane))
-        if not self.lanes:
+        self.cursors = <ColumnCursor*>calloc(len(layouts), sizeof(ColumnCursor))
+        if not self.cursors:
             raise MemoryError
         self.columns = len(layouts)
         for i, codec in enumerate(self.codecs):
-            self.lanes[i] = Lane(&codec.packer.form, NULL, codec.row_bytes)
+            self.cursors[i] = ColumnCursor(&codec.packer.form, NULL, codec.row_bytes)
             self.has_objects |= codec.has_objects
 
     def __dealloc__(self):
-        free(self.lanes)
+        free(self.cursors)
 
     @property
     def accepted(self):
@@ -85,13 +82,13 @@ cdef class Buffer(Queue):
             self.drain(self.queued_rows)
         finally:
             if self.blocks:
-                self.crew.wake()
+                self.signals.wake()
 
     def set_closed(self, bint closed):
         """Refuse new rows, or take them again."""
         self.closed = closed
         self.set_limit()
-        self.crew.notify()
+        self.signals.notify()
 
     def discard(self):
         """Drop every row that is not yet written, and free the memory."""
@@ -141,17 +138,17 @@ cdef class Buffer(Queue):
         error = self.error
         if error is not None:
             self.set_error(None)
-            self.crew.wake()
+            self.signals.wake()
             raise error
         return 0
 
     cdef bint weigh(self) noexcept:
         """Charge for the strings of a row that was just packed at `fill`. False if they have no room."""
         cdef Py_ssize_t i, weight = 0
-        cdef Lane* lane
+        cdef ColumnCursor* cursor
         for i in range(self.columns):
-            lane = &self.lanes[i]
-            weight += (<Packer>lane.form.packer).weigh(lane.rows + self.fill * lane.row_bytes)
+            cursor = &self.cursors[i]
+            weight += (<Packer>cursor.form.packer).weigh(cursor.rows + self.fill * cursor.row_bytes)
         if self.open_block.weight + weight > self.block_charge or self.charged + weight > self.budget:
             return False
         self.open_block.weight += weight
@@ -198,7 +195,7 @@ cdef class Buffer(Queue):
         self.check()
         if not count:
             return 0
-        if not self.crew.threads:
+        if not self.signals.threads:
             self.drain(self.queued_rows)
         pieces = self.divide(batch, &head, &tail)
         borrows = pieces and (<Block>pieces[0]).borrowed
@@ -211,7 +208,7 @@ cdef class Buffer(Queue):
             blocks += self.blocks_for(position + count - tail, tail, 0)
             need = blocks * self.block_charge + (batch.charge if pieces else batch.weight)
             # A call that must not wait long may go past the buffer only when nothing is ahead of it.
-            if self.blocks and (self.charged + need > self.budget or borrows and self.crew.timeout is not None):
+            if self.blocks and (self.charged + need > self.budget or borrows and self.signals.timeout is not None):
                 since = since or monotonic()
                 self.wait_for_room(count, since)
             elif len(self.spare) < blocks:
@@ -237,13 +234,13 @@ cdef class Buffer(Queue):
         cdef list pieces = []
         head[0] = tail[0] = 0
         if batch.precompressed or batch.weight > room // 2:
-            if self.crew.threads and batch.nbytes <= room:
+            if self.signals.threads and batch.nbytes <= room:
                 batch.own()
             else:
                 batch.borrowed = True
             return [batch]
         at = min(batch.rows, self.free_rows())
-        if not self.crew.threads or self.blocks_for(position, batch.rows, at) * self.block_charge > room:
+        if not self.signals.threads or self.blocks_for(position, batch.rows, at) * self.block_charge > room:
             span = self.span(position + at)
             head[0] = at
             while at + span <= batch.rows:
@@ -271,16 +268,16 @@ cdef class Buffer(Queue):
 
     cdef int wait_for_room(self, Py_ssize_t count, double since) except -1:
         cdef double waited = monotonic() - since
-        timeout = self.crew.timeout
+        timeout = self.signals.timeout
         # No worker can commit while this thread holds h5py's lock, or is the worker, in a finalizer.
-        if not self.crew.threads or phil._is_owned() or get_ident() in self.crew.workers:
+        if not self.signals.threads or phil._is_owned() or get_ident() in self.signals.workers:
             return self.drain(self.sink.written + 1)
         if timeout is not None and waited >= timeout:
             self.refused += count
             raise BufferFullError(
                 f"{self.layouts[0].where}: no room in a buffer of {self.budget} bytes within {timeout} s"
             )
-        return self.crew.wait(0.1 if timeout is None else min(0.1, timeout - waited))
+        return self.signals.wait(0.1 if timeout is None else min(0.1, timeout - waited))
 
     cdef int copy(self, Block batch, Py_ssize_t start, Py_ssize_t count) except -1:
         """Copy rows into the open block, and into spare ones, of which there are enough."""
@@ -295,13 +292,13 @@ cdef class Buffer(Queue):
                 block.charge = self.block_charge
                 self.charged += block.charge
                 for i in range(self.columns):
-                    self.lanes[i].rows = cnp.PyArray_BYTES(block.arrays[i])
+                    self.cursors[i].rows = cnp.PyArray_BYTES(block.arrays[i])
                 self.open_block = block
             block = self.open_block
             step = min(stop - start, block.rows - self.fill)
             for i in range(self.columns):
-                array, size = batch.arrays[i], self.lanes[i].row_bytes
-                out = self.lanes[i].rows + self.fill * size
+                array, size = batch.arrays[i], self.cursors[i].row_bytes
+                out = self.cursors[i].rows + self.fill * size
                 if (<Codec>self.codecs[i]).has_objects:
                     for item in range(step * size // cnp.PyArray_ITEMSIZE(array)):
                         item *= cnp.PyArray_ITEMSIZE(array)
@@ -326,7 +323,7 @@ cdef class Buffer(Queue):
             self.drain(target)
         except Exception as error:
             # Without workers the next call tries again itself, but a signal handler's error would not recur.
-            if self.crew.threads or not getattr(error, "errno", None):
+            if self.signals.threads or not getattr(error, "errno", None):
                 self.report(error)
         finally:
             if self.blocks and self.sink.written < target:

@@ -1,21 +1,20 @@
-"""Blocks on their way to the file: encoded by any thread, in any order, and committed in order."""
-
-cimport numpy as cnp
-
-from time import monotonic
-
-from h5fast._filters cimport Encoder, find_encoder
-
-cnp.import_array()
+# Blocks on their way to the file: encoded by any thread, in any order, and committed in order.
 
 # A thread that has claimed a block may itself be stuck, in a finalizer that needs a lock which we
 # hold. So no one waits for ever on a claim: after this many seconds they do the work again.
-cdef double PATIENCE = 1.0
+cdef double CLAIM_SECONDS = 1.0
 
 
 cdef class Queue:
-    def __init__(self, layouts, Sink sink not None, Crew crew not None):
-        self.sink, self.crew = sink, crew
+    cdef readonly Sink sink
+    cdef WorkerSignals signals
+    cdef list blocks, encoders
+    cdef bint encodes
+    cdef Py_ssize_t depth
+    cdef object error
+
+    def __init__(self, layouts, Sink sink not None, WorkerSignals signals not None):
+        self.sink, self.signals = sink, signals
         self.blocks = []
         self.encoders = [find_encoder(layout) for layout in layouts]
         self.encodes = any([encoder is not None for encoder in self.encoders])
@@ -23,7 +22,7 @@ cdef class Queue:
     cdef int push(self, Block block, bint wake) except -1:
         block.ready = not self.encodes
         self.blocks.append(block)
-        return self.crew.wake() if wake else 0
+        return self.signals.wake() if wake else 0
 
     cdef int retire(self, Block block) except -1:
         """`block` has left the queue."""
@@ -36,7 +35,7 @@ cdef class Queue:
     def report(self, error):
         """Keep a failure in the background for the caller's next call. Workers rest until then."""
         self.set_error(error)
-        self.crew.notify()
+        self.signals.notify()
 
     cdef int encode(self, Block block) except -1:
         cdef list arrays = block.arrays, encoded = block.encoded
@@ -56,7 +55,7 @@ cdef class Queue:
             block.encoders -= 1
         if block.generation == generation and not block.ready:
             block.encoded, block.ready = encoded, True
-        return self.crew.notify()
+        return self.signals.notify()
 
     cdef bint encode_next(self) except -1:
         """Encode a block that no one has claimed. Going no deeper than `depth` bounds the memory."""
@@ -72,7 +71,7 @@ cdef class Queue:
     cdef int commit(self) except -1:
         """Write the blocks at the head that are ready."""
         cdef Block block
-        self.crew.enter()
+        self.signals.enter()
         try:
             for _ in range(len(self.blocks)):
                 if not self.blocks or not (<Block>self.blocks[0]).ready:
@@ -82,10 +81,10 @@ cdef class Queue:
                 del self.blocks[0]
                 self.retire(block)
                 self.set_error(None)
-                self.crew.notify()
+                self.signals.notify()
         finally:
-            self.crew.leave()
-        return self.crew.wake() if self.blocks else 0
+            self.signals.leave()
+        return self.signals.wake() if self.blocks else 0
 
     cdef int drain(self, Py_ssize_t target) except -1:
         """Work until the sink has written `target` rows."""
@@ -98,8 +97,8 @@ cdef class Queue:
             elif not self.encode_next():
                 if head is not awaited:
                     awaited, since = head, monotonic()
-                if monotonic() - since < PATIENCE:
-                    self.crew.wait(PATIENCE / 10)
+                if monotonic() - since < CLAIM_SECONDS:
+                    self.signals.wait(CLAIM_SECONDS / 10)
                 else:
                     self.encode(head)
         return 0
@@ -110,10 +109,10 @@ cdef class Queue:
             return False
         try:
             if (<Block>self.blocks[0]).ready:
-                if not self.crew.busy:
+                if not self.signals.busy:
                     self.commit()
                     return True
-                self.crew.missed = True
+                self.signals.missed = True
             return self.encode_next()
         except Exception as error:
             self.report(error)

@@ -1,17 +1,19 @@
-"""How the threads of one pipeline take turns and wake each other.
-
-There is no mutex besides h5py's. Simple queues carry the signals: unlike conditions, they are safe
-in a finalizer or a signal handler, and Ctrl-C cannot leave one locked.
-"""
-
-from cpython.exc cimport PyErr_CheckSignals
-
-from queue import Empty, SimpleQueue
-
-from h5fast._hdf5 cimport lock, unlock
+# How the threads of one pipeline take turns and wake each other.
+#
+# There is no mutex besides h5py's. Simple queues carry the signals: unlike conditions, they are safe
+# in a finalizer or a signal handler, and Ctrl-C cannot leave one locked.
 
 
-cdef class Crew:
+cdef class WorkerSignals:
+    cdef readonly int threads
+    cdef readonly bint busy
+    cdef readonly object jobs
+    cdef readonly set workers
+    cdef object timeout
+    cdef object news
+    cdef int waiting
+    cdef bint missed
+
     def __init__(self, int threads, timeout):
         self.threads, self.timeout = threads, timeout
         self.workers = set()  # their thread idents

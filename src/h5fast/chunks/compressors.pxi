@@ -1,20 +1,7 @@
-"""Compressors that run without the GIL and without HDF5.
-
-They call C functions, not the Python wrappers of those: a wrapper retakes the GIL several times a
-chunk, and a worker waits up to 5 ms for a busy caller each time.
-"""
-
-from libc.stdint cimport uint8_t, uint16_t, uint32_t
-from libc.stdlib cimport free, malloc, realloc
-from libc.string cimport memcpy
-
-import sys
-
-import h5py.defs
-from h5py import h5z
-from isal import isal_zlib
-
-from h5fast._hdf5 cimport H5Z_class2_t, H5Z_func_t, find_symbol
+# Compressors that run without the GIL and without HDF5.
+#
+# They call C functions, not the Python wrappers of those: a wrapper retakes the GIL several times a
+# chunk, and a worker waits up to 5 ms for a busy caller each time.
 
 # The public head of `struct isal_zstream` (igzip_lib.h). About 82 KB of private state follow it.
 ctypedef struct IsalStream:
@@ -63,6 +50,8 @@ cdef inline char* shrink(char* memory, size_t size) noexcept nogil:
 
 cdef class Compressor:
     """Copies its input: the end of a pipeline that only shuffles."""
+
+    cdef Py_ssize_t work_bytes
 
     cdef char* compress(self, const char* data, size_t* size, char* work) noexcept nogil:
         """Return memory from malloc and set `size`, or return NULL. `work` has `work_bytes`."""

@@ -1,15 +1,9 @@
-"""Whole bands of rows into chunks as the file stores them. Never touches HDF5."""
+# Whole bands of rows into chunks as the file stores them. Never touches HDF5.
 
-cimport cython
-cimport numpy as cnp
-from libc.stdlib cimport calloc, free
-
-import numpy as np
-from h5py import h5z
-
-from h5fast._compress cimport find_compressor
-
-cnp.import_array()
+ctypedef struct Stored:
+    const char* data
+    size_t size
+    uint32_t mask
 
 cdef extern from *:
     """
@@ -59,6 +53,11 @@ cdef class Encoded:
     Their memory is from malloc, or else belongs to `owners`.
     """
 
+    cdef Stored* chunks
+    cdef Py_ssize_t count, nbytes
+    cdef Py_ssize_t first_row
+    cdef list owners
+
     def __cinit__(self, Py_ssize_t capacity, Py_ssize_t first_row=0):
         self.chunks = <Stored*>calloc(capacity + 1, sizeof(Stored))
         if not self.chunks:
@@ -94,6 +93,11 @@ cdef class Encoded:
 
 cdef class Encoder:
     """Runs one dataset's filters. Any number of threads may use it at once."""
+
+    cdef Tiling tiling
+    cdef Compressor compressor
+    cdef Py_ssize_t shuffle_bytes
+    cdef list spare
 
     cdef Encoded encode(self, const char* rows, Py_ssize_t first_row, Py_ssize_t bands):
         """Encode `bands` bands of `rows`, from `first_row` on, letting go of the GIL once."""

@@ -1,9 +1,6 @@
-"""Cuts rows into chunks.
-
-A *band* is the rows that one chunk spans. Where chunks split a row, a band holds several: its *tiles*.
-"""
-
-from libc.string cimport memcpy, memset
+# Cuts rows into chunks.
+#
+# A *band* is the rows that one chunk spans. Where chunks split a row, a band holds several: its *tiles*.
 
 
 cdef inline void copy_runs(
@@ -15,6 +12,15 @@ cdef inline void copy_runs(
 
 
 cdef class Tiling:
+    cdef int rank
+    cdef Py_ssize_t dims[H5S_MAX_RANK]
+    cdef Py_ssize_t chunk[H5S_MAX_RANK]
+    cdef Py_ssize_t band_strides[H5S_MAX_RANK]
+    cdef Py_ssize_t chunk_strides[H5S_MAX_RANK]
+    cdef int last_cut
+    cdef Py_ssize_t chunk_rows, chunk_bytes, row_bytes, tiles
+    cdef bint padded
+
     def __init__(self, layout):
         dims = (layout.chunks[0], *layout.dims)
         band_stride = chunk_stride = layout.item_bytes

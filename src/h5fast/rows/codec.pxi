@@ -1,16 +1,4 @@
-"""Whatever a caller gives as a row, or as rows, into a checked array in the column's own type."""
-
-from libc.string cimport memcpy
-
-import sys
-from collections.abc import Iterable
-from operator import length_hint
-
-import numpy as np
-
-from h5fast._cast import cast, exact_array, field_names, is_array_like
-
-cnp.import_array()
+# Whatever a caller gives as a row, or as rows, into a checked array in the column's own type.
 
 
 cdef bint has_strings(rule) except -1:
@@ -33,6 +21,12 @@ cdef Py_ssize_t variable_bytes(object rows) except -1:
 
 cdef class Codec:
     """Checks and converts the rows of one column. Its results are C-contiguous, and may share memory."""
+
+    cdef Packer packer
+    cdef object layout, rule
+    cdef str where
+    cdef bint strict, takes_bytes, has_objects
+    cdef Py_ssize_t row_bytes
 
     def __init__(self, layout, bint strict):
         self.layout, self.rule = layout, layout.rule

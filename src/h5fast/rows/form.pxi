@@ -1,10 +1,4 @@
-cimport cython
-cimport numpy as cnp
-from cpython.object cimport PyObject
-from libc.float cimport FLT_MAX
-from libc.math cimport fabs
-from libc.stdint cimport int64_t, uint16_t, uint32_t
-from libc.string cimport memcpy
+# The inline part of packing: the commonest rows go from a Python object to bytes with no function call.
 
 # These take plain pointers, as Cython would count a reference to each object that it passes on.
 cdef extern from *:
@@ -29,7 +23,7 @@ cdef extern from *:
     Py_ssize_t ONE_DIGIT(PyObject* number)
     bint PyTuple_CheckExact(PyObject*)
     Py_ssize_t PyTuple_GET_SIZE(PyObject*)
-    PyObject* PyTuple_GET_ITEM(PyObject*, Py_ssize_t)
+    PyObject* PyTuple_GET_ITEM(PyObject*, Py_ssize_t) nogil
     bint PyFloat_CheckExact(PyObject*)
     bint PyLong_CheckExact(PyObject*)
     double PyFloat_AS_DOUBLE(PyObject*)
@@ -53,42 +47,6 @@ cdef struct Form:
     const Form* next_field
     bint is_one_record
     PyObject* packer
-
-
-@cython.final
-cdef class Packer:
-    cdef Form form
-    cdef Kind kind
-    cdef Py_ssize_t count
-    cdef int ndim
-    cdef cnp.npy_intp dims[64]
-    cdef bint exact, swapped, plain, finite, takes_bytes, utf8
-    cdef double largest
-    cdef int pad
-    cdef object dtype
-    cdef object known, known_tuple, scalar_type
-    cdef tuple names
-    cdef tuple members
-
-    cdef bint pack(self, object value, char* out) noexcept
-    cdef bint pack_any(self, object value, char* out) noexcept
-    cdef bint pack_array(self, cnp.ndarray array, char* out) noexcept
-    cdef bint narrow(self, cnp.ndarray array, char* out) noexcept
-    cdef bint pack_nested(self, object value, int axis, char* out) noexcept
-    cdef bint pack_element(self, object value, char* out) noexcept
-    cdef bint pack_text(self, object value, char* out) noexcept
-    cdef bint hold_text(self, object value, char* out) noexcept
-    cdef bint pack_record(self, object value, char* out) noexcept
-    cdef Py_ssize_t weigh(self, const char* row) noexcept
-    cdef bint load(self, int type_num, const char* source, char* out) noexcept
-    cdef bint store_integer(self, int64_t value, char* out) noexcept
-    cdef bint store_float(self, double value, char* out) noexcept
-    cdef bint store_complex(self, double real, double imaginary, char* out) noexcept
-    cdef bint store_real(self, double value, Py_ssize_t size, char* out) noexcept
-    cdef bint is_ready(self, cnp.ndarray array, int first_axis) noexcept
-    cdef bint fits(self, cnp.ndarray array, int first_axis) noexcept
-    cdef bint same_type(self, cnp.ndarray array) noexcept
-    cdef int learn(self, object value) except -1
 
 
 cdef inline bint store_whole(const Form* form, int64_t value, char* out) noexcept:

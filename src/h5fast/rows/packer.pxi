@@ -1,28 +1,7 @@
-# cython: boundscheck=False, wraparound=False
-"""The fast way from a Python object to row bytes, for the forms that rows commonly take.
-
-A packer declines whatever it is not sure of. It never raises, calls Python code, allocates or lets
-go of the GIL, so it can write straight into a buffer that threads share.
-"""
-
-cimport cython
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
-from cpython.complex cimport PyComplex_ImagAsDouble, PyComplex_RealAsDouble
-from cpython.dict cimport PyDict_Next
-from cpython.object cimport Py_TYPE
-from cpython.ref cimport Py_INCREF, Py_XDECREF
-from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
-from libc.math cimport isfinite
-from libc.stdint cimport INT64_MAX, int8_t, int16_t, int32_t, uint8_t, uint64_t
-from libc.string cimport memchr, memset
-
-import math
-import sys
-
-import numpy as np
-from h5py import h5t
-
-cnp.import_array()
+# The fast way from a Python object to row bytes, for the forms that rows commonly take.
+#
+# A packer declines whatever it is not sure of. It never raises, calls Python code, allocates or lets
+# go of the GIL, so it can write straight into a buffer that threads share.
 
 cdef extern from "Python.h":
     bint PyUnicode_IS_COMPACT(object)
@@ -125,11 +104,26 @@ cdef inline Py_ssize_t text_bytes(object text) noexcept:
 
 
 @cython.final
+@cython.boundscheck(False)
+@cython.wraparound(False)
 cdef class Packer:
     """Packs the values of one rule.
 
     An `exact` packer takes only what h5py's own assignment is certain to store the same way.
     """
+
+    cdef Form form
+    cdef Kind kind
+    cdef Py_ssize_t count
+    cdef int ndim
+    cdef cnp.npy_intp dims[64]
+    cdef bint exact, swapped, plain, finite, takes_bytes, utf8
+    cdef double largest
+    cdef int pad
+    cdef object dtype
+    cdef object known, known_tuple, scalar_type
+    cdef tuple names
+    cdef tuple members
 
     def __init__(self, rule, bint exact=False):
         cdef Packer member

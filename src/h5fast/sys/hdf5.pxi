@@ -1,17 +1,6 @@
-"""The libhdf5 that h5py has loaded: its functions, its lock and its errors.
-
-An HDF5 id means nothing to a second copy of the library, so h5fast links none.
-"""
-
-from cpython.exc cimport PyErr_Occurred
-from posix.dlfcn cimport RTLD_NOW, dlopen, dlsym
-
-import errno
-import os
-import re
-
-import h5py.defs
-from h5py._objects import phil
+# The libhdf5 that h5py has loaded: its functions, its lock and its errors.
+#
+# An HDF5 id means nothing to a second copy of the library, so h5fast links none.
 
 cdef object acquire = phil.acquire
 cdef object release = phil.release
@@ -75,7 +64,7 @@ cdef int raise_error(str where) except -1:
     h5.H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, <H5E_walk2_t>collect, <void*>causes)
     found = re.search(r"errno\s*=\s*(\d+)", " ".join(causes))
     detail = f"{causes[-1]} ({causes[0]})" if causes else "HDF5 gave no reason"
-    raise OSError(int(found[1]) if found else errno.EIO, f"{where}: {detail}")
+    raise OSError(int(found[1]) if found else EIO, f"{where}: {detail}")
 
 
 def file_object(file):

@@ -1,7 +1,5 @@
-# cython: boundscheck=False, wraparound=False
-"""The checksum of HDF5's metadata: Bob Jenkins's lookup3 hash, little-endian, with seed 0."""
+# The checksum of HDF5's metadata: Bob Jenkins's lookup3 hash, little-endian, with seed 0.
 
-from libc.stdint cimport uint32_t
 
 cdef int[6] MIX_TURNS = [4, 6, 8, 16, 19, 4]
 cdef int[7] FINAL_TURNS = [14, 11, 25, 16, 4, 14, 24]
@@ -11,6 +9,8 @@ cdef inline uint32_t rotate(uint32_t word, int turns) noexcept:
     return (word << turns) | (word >> (32 - turns))
 
 
+@cython.boundscheck(False)
+@cython.wraparound(False)
 def checksum(const unsigned char[::1] data not None):
     """The four bytes that HDF5 stores after `data`."""
     cdef Py_ssize_t size = data.shape[0], at = 0, i

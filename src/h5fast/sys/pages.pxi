@@ -1,14 +1,7 @@
-"""Changed pages in memory, over a file or over nothing.
-
-HDF5 calls these methods through h5py's driver for file objects, and cannot survive an exception
-from them. Being compiled, they never run a signal handler, so Ctrl-C raises none.
-"""
-
-from libc.errno cimport EINTR, errno
-from libc.string cimport memcpy, memset
-from posix.unistd cimport pread
-
-import os
+# Changed pages in memory, over a file or over nothing.
+#
+# HDF5 calls these methods through h5py's driver for file objects, and cannot survive an exception
+# from them. Being compiled, they never run a signal handler, so Ctrl-C raises none.
 
 cdef enum:
     PAGE_BYTES = 4096

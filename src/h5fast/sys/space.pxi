@@ -1,11 +1,4 @@
-"""Makes sure of disk space before HDF5 writes. Once one of its writes has failed, HDF5 crashes."""
-
-from libc.errno cimport EFBIG, EINTR, ENOSPC, ENOSYS, EOPNOTSUPP, errno
-from posix.resource cimport RLIM_INFINITY, RLIMIT_FSIZE, getrlimit, rlimit
-from posix.unistd cimport ftruncate, pwrite
-
-import os
-import re
+# Makes sure of disk space before HDF5 writes. Once one of its writes has failed, HDF5 crashes.
 
 cdef extern from *:
     """
@@ -49,12 +42,20 @@ cdef object free_bytes(int fd):
 
 
 cdef class Space:
-    """The disk space held for one file. `owed` counts what HDF5 has cached but not yet placed."""
+    """The disk space held for one file. `cached_bytes` counts what HDF5 has cached but not yet placed."""
+
+    cdef int fd
+    cdef object name
+    cdef bint prefaults
+    cdef int64_t first_end, last_end, reserved, prefaulted
+    cdef int64_t asked  # a claim that fails may still take part of its range
+    cdef int64_t cached_bytes
+    cdef object __weakref__
 
     def __init__(self, int fd, name):
         self.fd = fd
         self.name = name
-        self.primes = LARGE_FOLIOS and on_ext4(fd)
+        self.prefaults = LARGE_FOLIOS and on_ext4(fd)
         self.first_end = self.last_end = os.fstat(fd).st_size
 
     cpdef int reserve(self, int64_t end, int64_t more, bint ahead=False) except -1:
@@ -62,13 +63,13 @@ cdef class Space:
 
         `ahead` claims extra, which makes writes faster, and must be followed by `release`.
         """
-        cdef int64_t need = end + self.owed + more + SLACK
+        cdef int64_t need = end + self.cached_bytes + more + SLACK
         cdef int64_t start = min(self.last_end, end)
         cdef int64_t extra
         cdef rlimit limit
         cdef int error = 0
         if getrlimit(RLIMIT_FSIZE, &limit) == 0 and limit.rlim_cur != RLIM_INFINITY:
-            self.primes = False  # it overshoots
+            self.prefaults = False  # it overshoots
             if <unsigned long long>need > limit.rlim_cur:
                 error = EFBIG
         # Anyone's H5Fflush may truncate the file, which frees the reserve. So it is trusted only
@@ -88,26 +89,26 @@ cdef class Space:
             raise OSError(error, f"{os.strerror(error)}: no room for {need - end} more bytes", self.name)
         return 0
 
-    cdef void prime(self, int64_t end, int64_t more) noexcept nogil:
-        """Write zeros where chunks of middling size are about to go: past `end`, which HDF5 has not used.
+    cdef void prefault_cache(self, int64_t end, int64_t more) noexcept nogil:
+        """Write zeros where chunks of medium size are about to go: past `end`, which HDF5 has not used.
 
         A chunk at an odd offset makes the kernel cache it in many small pieces, and that costs more
         than this aligned write and the chunk's together. `release` cuts off what is left over.
         """
-        cdef int64_t at = max(self.primed, (end + FOLIO - 1) // FOLIO * FOLIO)
-        while self.primes and at < end + more and at + FOLIO <= self.reserved:
-            at = self.primed = at + FOLIO
+        cdef int64_t at = max(self.prefaulted, (end + FOLIO - 1) // FOLIO * FOLIO)
+        while self.prefaults and at < end + more and at + FOLIO <= self.reserved:
+            at = self.prefaulted = at + FOLIO
             pwrite(self.fd, zeros, FOLIO, at - FOLIO)  # only a hint, so it may fail
 
     cpdef int release(self, int64_t end, int64_t keep=0) except -1:
         """Give back what is held past `end`, if it is over `keep` and no cached row needs it."""
         cdef int error, done = 0
-        if self.asked - end > keep and not self.owed:
+        if self.asked - end > keep and not self.cached_bytes:
             while done < 2:  # a truncation that lengthens the file frees nothing
                 error = errno if ftruncate(self.fd, end) else 0
                 if error not in (0, EINTR):
                     raise OSError(error, os.strerror(error), self.name)
                 done += not error
             self.last_end = end
-            self.asked = self.reserved = self.primed = 0
+            self.asked = self.reserved = self.prefaulted = 0
         return 0

@@ -1,8 +1,4 @@
-"""The unit in which rows travel from a buffer to the file."""
-
-import numpy as np
-
-from h5fast._filters cimport Encoded
+# The unit in which rows travel from a buffer to the file.
 
 
 cdef class Block:
@@ -14,6 +10,13 @@ cdef class Block:
     The memory of a `borrowed` block is the caller's. `generation` changes whenever an encoding that
     is under way stops being valid.
     """
+
+    cdef list arrays
+    cdef list encoded
+    cdef Py_ssize_t rows, done, position, boundary
+    cdef Py_ssize_t nbytes, weight, charge
+    cdef bint pooled, borrowed, ready, precompressed
+    cdef int encoders, generation
 
     cdef Block piece(self, Py_ssize_t start, Py_ssize_t count, list row_bytes):
         """A borrowed block of some of these rows."""

@@ -1,19 +1,6 @@
-"""Writes blocks to the datasets of all their columns, in lock step. Needs h5py's lock.
-
-This is compiled so that Ctrl-C cannot land between a write and the record of it.
-"""
-
-from cpython.object cimport PyObject
-
-import sys
-
-from h5fast._filters cimport Encoded
-from h5fast._slab cimport Slab
-
-from h5fast._errors import DatasetFullError
-
-cdef extern from "Python.h":
-    PyObject* PyTuple_GET_ITEM(PyObject*, Py_ssize_t) nogil
+# Writes blocks to the datasets of all their columns, in lock step. Needs h5py's lock.
+#
+# This is compiled so that Ctrl-C cannot land between a write and the record of it.
 
 
 cdef Py_ssize_t stored_bytes(Block block, tuple slabs) except -1:
@@ -36,6 +23,14 @@ cdef class Sink:
     need its leave: it may bind other slabs, and returns how many may go before it is asked again.
     `period` is the most rows that it will let into one file, if that is known.
     """
+
+    cdef readonly tuple slabs
+    cdef tuple files
+    cdef bint ahead, live, writing
+    cdef readonly Py_ssize_t length, earlier, written, max_rows
+    cdef public Py_ssize_t period
+    cdef Py_ssize_t granted
+    cdef public object admit
 
     def __init__(self, Py_ssize_t earlier=0, bint ahead=True):
         self.earlier, self.ahead = earlier, ahead
@@ -104,31 +99,31 @@ cdef class Sink:
         return 0
 
     cdef int64_t prepare(self, Block block, Py_ssize_t start, Py_ssize_t count) except -1:
-        """Stage the write and reserve its space. Returns how many bytes of the file to prime."""
-        cdef int64_t end, cost = 2 * block.weight, middling = 0
+        """Stage the write and reserve its space. Returns how many bytes of the file to prefault_cache."""
+        cdef int64_t end, cost = 2 * block.weight, medium = 0
         cdef Py_ssize_t i
         cdef Slab slab
         for i, slab in enumerate(self.slabs):
             cost += slab.stage(block, i, start, count)
-            middling += slab.middling_bytes()
+            medium += slab.medium_chunk_bytes()
         for slab in self.files:
             end = slab.end_of_file()  # also finds a closed Python file object, before a write does
             if slab.space is not None:
                 slab.space.reserve(end, cost, self.ahead)
-        return middling if self.ahead and len(self.files) == 1 and 2 * middling >= cost else 0
+        return medium if self.ahead and len(self.files) == 1 and 2 * medium >= cost else 0
 
     cdef int write_some(self, Block block, Py_ssize_t count) except -1:
         """Write `count` rows, or none if the datasets turn out to have changed."""
         cdef tuple slabs = self.slabs
         cdef Py_ssize_t i, begun = 0, columns = len(slabs), start = self.length
-        cdef int64_t primed
+        cdef int64_t prefaulted
         cdef Slab slab
         if columns != len(block.arrays):
             raise ValueError("the file is closed")
         try:
             try:
                 self.refuse_overfill(start, count)
-                primed = self.prepare(block, start, count)
+                prefaulted = self.prepare(block, start, count)
             except (OSError, ValueError):
                 if self.measure() == start:
                     raise
@@ -137,8 +132,8 @@ cdef class Sink:
             if self.measure() != start:
                 return 0
             with nogil:
-                if primed:
-                    (<Slab>PyTuple_GET_ITEM(<PyObject*>slabs, 0)).prime(primed)
+                if prefaulted:
+                    (<Slab>PyTuple_GET_ITEM(<PyObject*>slabs, 0)).prefault_cache(prefaulted)
                 while begun < columns:
                     begun += 1
                     (<Slab>PyTuple_GET_ITEM(<PyObject*>slabs, begun - 1)).put()

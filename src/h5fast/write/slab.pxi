@@ -1,20 +1,8 @@
-"""Grows and writes one dataset. Every method needs h5py's lock."""
-
-cimport numpy as cnp
-from libc.math cimport sqrt
-from libc.string cimport memcmp, memcpy, memset
-
-import numpy as np
-from h5py import h5s
-
-from h5fast._filters cimport find_encoder
-from h5fast._hdf5 cimport H5P_DEFAULT, H5S_SELECT_SET, h5, raise_error
-
-cnp.import_array()
+# Grows and writes one dataset. Every method needs h5py's lock.
 
 cdef enum:
     INDEX_NODE = 16 << 10  # what one write may add to a small chunk index
-    MOST_OWED = 256 << 10
+    MOST_CACHED = 256 << 10
 
 
 cdef class Slab:
@@ -24,6 +12,28 @@ cdef class Slab:
     changes nothing, `put` writes, and `publish` follows once every column is written. A `live` slab
     is the only writer of a dataset in SWMR mode, and shows each write to readers.
     """
+
+    cdef readonly object layout, dataset, file
+    cdef readonly Space space
+    cdef str where
+    cdef tuple selections
+    cdef hid_t id, file_id, memory_type, memory_space, file_space
+    cdef Tiling tiling
+    cdef Encoder encoder
+    cdef bint direct, filtered, has_objects, live
+    cdef uint32_t unfiltered  # the mask of a chunk that skipped every filter
+    cdef hsize_t dims[H5S_MAX_RANK]
+    cdef Py_ssize_t max_rows, chunk_overhead
+    cdef int64_t cached_bytes, staged_cached_bytes
+    cdef Py_ssize_t cached_bands
+
+    # The write that `stage` has prepared: `head` rows, then whole bands, then the rest.
+    cdef Py_ssize_t start, count, head, bands
+    cdef const char* rows
+    cdef const Stored* chunks
+    cdef object array, scratch
+    cdef Encoded encoded
+    cdef char* tile
 
     def __init__(self, layout, dataset, file, Space space, bint live=False):
         shape = (1, *layout.dims)
@@ -77,9 +87,9 @@ cdef class Slab:
         self.check(h5.H5Fget_filesize(self.file_id, &size))
         return size
 
-    cdef int prime(self, int64_t size) except -1 nogil:
+    cdef int prefault_cache(self, int64_t size) except -1 nogil:
         if self.space is not None:
-            self.space.prime(self.end_of_file(), size)
+            self.space.prefault_cache(self.end_of_file(), size)
         return 0
 
     cpdef int release_space(self, int64_t keep=0) except -1:
@@ -172,10 +182,10 @@ cdef class Slab:
     cdef int64_t stage_edges(self) except -1:
         """The disk space for the bands that go through HDF5's cache, unless it is counted already."""
         cdef Py_ssize_t band = self.tiling.chunk_rows
-        cdef Py_ssize_t first = max(self.start // band, self.owed_until)
+        cdef Py_ssize_t first = max(self.start // band, self.cached_bands)
         cdef Py_ssize_t new = max((self.start + self.count - 1) // band + 1 - first - self.bands, 0)
-        self.owing = new * self.tiling.tiles * (self.tiling.chunk_bytes + self.chunk_overhead)
-        return self.owing
+        self.staged_cached_bytes = new * self.tiling.tiles * (self.tiling.chunk_bytes + self.chunk_overhead)
+        return self.staged_cached_bytes
 
     cdef Encoded encode(self, const char* rows, Py_ssize_t first_row, Py_ssize_t bands):
         """Encode rows that no worker has; None leaves them to HDF5."""
@@ -187,8 +197,8 @@ cdef class Slab:
             f"end on a chunk boundary (every {self.tiling.chunk_rows} rows)"
         )
 
-    cdef int64_t middling_bytes(self) noexcept:
-        """How much of the staged write is in chunks that gain from `Space.prime`."""
+    cdef int64_t medium_chunk_bytes(self) noexcept:
+        """How much of the staged write is in chunks that gain from `Space.prefault_cache`."""
         if self.filtered or not 16 << 10 <= self.tiling.chunk_bytes < 256 << 10:
             return 0
         return self.bands * self.tiling.tiles * self.tiling.chunk_bytes
@@ -233,13 +243,13 @@ cdef class Slab:
 
     cdef int publish(self) except -1 nogil:
         cdef Py_ssize_t band = self.tiling.chunk_rows, end = self.start + self.count
-        self.owed_until = (end - 1) // band + 1
-        self.owed += self.owing
+        self.cached_bands = (end - 1) // band + 1
+        self.cached_bytes += self.staged_cached_bytes
         if self.space is not None:
-            self.space.owed += self.owing
+            self.space.cached_bytes += self.staged_cached_bytes
         # Emptying the cache now and then keeps the space held for it small. Doing so just as a band
         # ends avoids compressing that band twice.
-        if self.live or (self.owed > MOST_OWED and end // band > self.start // band):
+        if self.live or (self.cached_bytes > MOST_CACHED and end // band > self.start // band):
             self.check(h5.H5Dflush(self.id))
             self.settle()
         return 0
@@ -251,14 +261,14 @@ cdef class Slab:
     cdef void settle(self) noexcept nogil:
         """Note that HDF5 has nothing cached for this dataset."""
         if self.space is not None:
-            self.space.owed -= self.owed
-        self.owed = 0
+            self.space.cached_bytes -= self.cached_bytes
+        self.cached_bytes = 0
         if self.filtered:  # a part-filled chunk will move when it is written again
-            self.owed_until = 0
+            self.cached_bands = 0
 
     cdef int undo(self) except -1:
         """Take back a write that failed, so that no zero row stays."""
-        self.owed_until = 0
+        self.cached_bands = 0
         return self.resize(self.start)
 
     cdef void unstage(self) noexcept:

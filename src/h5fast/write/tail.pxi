@@ -1,37 +1,24 @@
-"""A filtered dataset in SWMR mode, whose last, part-filled chunk is stored unfiltered.
-
-SWMR never reuses space, so compressing that chunk anew at each flush would bloat the file. Worse,
-a new version of the same size would overwrite the old in place, where a kill could tear it. An
-unfiltered chunk is rewritten in place with the same bytes for its earlier rows.
-"""
-
-cimport numpy as cnp
-from libc.stdint cimport int64_t
-from libc.string cimport memcpy, memset
-
-import numpy as np
-
-from h5fast._filters cimport Encoded, Stored
-from h5fast._hdf5 cimport H5S_MAX_RANK, h5, hsize_t
-from h5fast._slab cimport Slab
-
-cnp.import_array()
+# A filtered dataset in SWMR mode, whose last, part-filled chunk is stored unfiltered.
+#
+# SWMR never reuses space, so compressing that chunk anew at each flush would bloat the file. Worse,
+# a new version of the same size would overwrite the old in place, where a kill could tear it. An
+# unfiltered chunk is rewritten in place with the same bytes for its earlier rows.
 
 
 cdef class TailSlab(Slab):
-    """Writes by whole chunks alone, which must hold whole rows. `workshop` runs HDF5's filters."""
+    """Writes by whole chunks alone, which must hold whole rows. `filters` runs HDF5's filters."""
 
-    cdef object workshop
+    cdef object filters
     cdef cnp.ndarray tail, blank
     cdef Encoded completed
     cdef size_t stored_size  # of the last chunk in the file, if it is part-filled
     cdef size_t fresh_size  # of what growing may have put in a new chunk's place
     cdef bint stored_unfiltered, loaded
 
-    def __init__(self, layout, dataset, file, space, workshop):
+    def __init__(self, layout, dataset, file, space, filters):
         super().__init__(layout, dataset, file, space, live=True)
-        self.workshop = workshop
-        self.blank = workshop.blank_chunk
+        self.filters = filters
+        self.blank = filters.blank_chunk
         self.fresh_size = self.tiling.chunk_bytes if layout.early else 0
 
     cdef Encoded encode(self, const char* rows, Py_ssize_t first_row, Py_ssize_t bands):
@@ -41,13 +28,13 @@ cdef class TailSlab(Slab):
             encoded = Encoded(bands, first_row)
             rows += first_row * self.tiling.row_bytes
             for band in range(bands):
-                mask, data = self.workshop.encode(rows[band * size:(band + 1) * size])
+                mask, data = self.filters.encode(rows[band * size:(band + 1) * size])
                 encoded.hold(data, mask)
         return encoded
 
     cdef object decode(self, Encoded encoded):
         """A rollover can leave a detector's chunk off the new file's chunk boundaries."""
-        chunks = [self.workshop.decode(encoded.chunks[i].mask, data) for i, data in enumerate(encoded.owners)]
+        chunks = [self.filters.decode(encoded.chunks[i].mask, data) for i, data in enumerate(encoded.owners)]
         # Joined as bytes: numpy's own joining would change the byte order, and drop a record's padding.
         return np.frombuffer(b"".join([rows.tobytes() for rows in chunks]), self.layout.rule.dtype)
 
@@ -56,7 +43,7 @@ cdef class TailSlab(Slab):
         self.tail = self.blank.copy()
         if held:
             mask, data = self.dataset.read_direct_chunk((length - held, *[0] * (self.tiling.rank - 1)))
-            self.tail[:held] = self.workshop.decode(mask, data)[:held]
+            self.tail[:held] = self.filters.decode(mask, data)[:held]
             self.stored_size, self.stored_unfiltered = len(data), mask == self.unfiltered
         self.loaded = True
         return 0

@@ -1,7 +1,5 @@
 # HDF5's C interface, as far as h5fast uses it. These declarations hold from 1.10.3 to 2.x.
 
-from libc.stdint cimport int64_t, uint32_t, uint64_t
-
 ctypedef int64_t hid_t
 ctypedef uint64_t hsize_t
 ctypedef int herr_t
@@ -57,8 +55,3 @@ ctypedef struct Functions:
     herr_t (*H5Sset_extent_simple)(hid_t, int, const hsize_t*, const hsize_t*) noexcept nogil
 
 cdef Functions h5
-
-cdef void* find_symbol(str library, str name) except? NULL
-cdef int raise_error(str where) except -1
-cdef int lock() except -1
-cdef int unlock() except -1

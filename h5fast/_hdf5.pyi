@@ -1,6 +1,0 @@
-from typing import Any
-
-from h5py import h5f
-
-def file_object(file: h5f.FileID) -> Any: ...
-def filters_edge_chunks(creation: int) -> bool: ...

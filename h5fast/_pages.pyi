@@ -1,9 +1,0 @@
-PAGE: int
-
-class Pages:
-    size: int
-    pages: dict[int, bytearray]
-    pinned: tuple[int, bytes]
-    def __init__(self, fd: int | None = None) -> None: ...
-    def get(self, start: int, size: int) -> bytearray: ...
-    def put(self, start: int, data: bytes) -> None: ...

@@ -1,6 +1,0 @@
-from h5fast._sink import Sink
-
-class Queue:
-    sink: Sink
-    def report(self, error: Exception) -> None: ...
-    def work(self) -> bool: ...

@@ -1,0 +1,76 @@
+"""The compiled half of h5fast. Its files are included in the order in which a row travels."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
+from cpython.complex cimport PyComplex_ImagAsDouble, PyComplex_RealAsDouble
+from cpython.dict cimport PyDict_Next
+from cpython.exc cimport PyErr_CheckSignals, PyErr_Occurred
+from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
+from cpython.slice cimport PySlice_GetIndicesEx
+from libc.errno cimport EFBIG, EINTR, EIO, ENOSPC, ENOSYS, EOPNOTSUPP, errno
+from libc.float cimport FLT_MAX
+from libc.math cimport fabs, isfinite, sqrt
+from libc.stdint cimport INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.string cimport memchr, memcmp, memcpy, memset
+from posix.dlfcn cimport RTLD_NOW, dlopen, dlsym
+from posix.resource cimport RLIM_INFINITY, RLIMIT_FSIZE, getrlimit, rlimit
+from posix.unistd cimport ftruncate, pread, pwrite
+
+import math
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from operator import length_hint
+from queue import Empty, SimpleQueue
+from threading import get_ident
+from time import monotonic
+
+import h5py.defs
+import numpy as np
+from h5py import h5s, h5t, h5z
+from h5py._objects import phil
+from isal import isal_zlib
+
+from h5fast._errors import BufferFullError, DatasetFullError
+from h5fast._values.cast import cast, exact_array, field_names, is_array_like
+from h5fast._values.chunk import Chunk, payloads, unfiltered_rows
+
+cnp.import_array()
+
+# HDF5's functions, and the few system calls of the hot path
+include "sys/hdf5_api.pxi"
+include "sys/hdf5.pxi"
+include "sys/space.pxi"
+include "sys/pages.pxi"
+include "sys/lookup3.pxi"
+
+# An object into row bytes
+include "rows/form.pxi"
+include "rows/packer.pxi"
+include "rows/codec.pxi"
+
+# Rows into stored chunks, without HDF5 or the GIL
+include "chunks/tiling.pxi"
+include "chunks/compressors.pxi"
+include "chunks/encoder.pxi"
+
+# One dataset; N columns in lock step
+include "write/block.pxi"
+include "write/slab.pxi"
+include "write/tail.pxi"
+include "write/sink.pxi"
+
+# Accepting rows; ordered commits
+include "buffer/batch.pxi"
+include "buffer/signals.pxi"
+include "buffer/queue.pxi"
+include "buffer/buffer.pxi"
+
+# The compiled methods of Dataset and the appenders
+include "api/dataset.pxi"
+include "api/appender.pxi"
