@@ -1,0 +1,76 @@
+"""A forked child neither writes nor locks its parent's files."""
+
+import numpy as np
+import pytest
+from support import python, read, same
+
+
+def test_a_forked_child_harms_nothing(run, path):
+    code = """
+        x = make(flush_interval=0.01)
+        for round in range(10):
+            x.extend(np.arange(5001) + 5001 * round)
+            (wait, go), (started, start) = os.pipe(), os.pipe()
+            if not os.fork():
+                os.close(go), os.close(start)
+                assert x.closed
+                x.close()
+                try:
+                    x.append(-1)
+                except ValueError:
+                    os.read(wait, 1)
+                    sys.exit(0)
+                os._exit(1)
+            x.flush() if round < 9 else close(x)
+            if round == 9:
+                os.close(start), os.read(started, 1)
+                h5fast.recover(path)  # once it runs, the child holds no lock
+            os.write(go, b".")
+            assert os.wait()[1] == 0
+    """
+    run(code)
+    same(read(path), np.arange(50_010))
+
+
+def test_a_child_forked_before_any_write_exits_cleanly(run, path):
+    """The file is then shorter than HDF5 means it to be, and closing it truncates."""
+    code = """
+        x = make()
+        if not os.fork():
+            sys.exit(0)
+        assert os.wait()[1] == 0
+        x.append(1)
+        close(x)
+    """
+    run(code)
+    same(read(path), [1])
+
+
+ON_AN_OBJECT = """
+    raw = open(sys.argv[1], "w+b")
+    file = h5py.File(raw, "w")
+    x = h5fast.Appender(h5fast.create_dataset(file, "x"))
+    x.extend([1, 2, 3])
+"""
+
+
+@pytest.mark.parametrize("ending", ["file.close(); raw.close()", "raw.close(); del x; os._exit(0)"])
+def test_a_python_file_object_that_is_closed_first(path, ending):
+    assert "3 rows remain" in python(f"{ON_AN_OBJECT}    {ending}", path).stderr
+
+
+def test_a_fork_beside_a_python_file_object(path):
+    code = """
+    wait, go = os.pipe()
+    if not os.fork():
+        os.read(wait, 1)
+        try:
+            file.flush()
+        finally:
+            os._exit(0)
+    x.close(), file.close(), raw.close()
+    os.write(go, b".")
+    os.wait()
+    """
+    python(ON_AN_OBJECT + code, path)
+    assert read(path).tolist() == [1, 2, 3]

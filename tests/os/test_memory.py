@@ -1,0 +1,21 @@
+"""A long run needs no more memory than a short one."""
+
+import os
+
+
+def test_memory_does_not_grow_with_the_run(run, path):
+    code = """
+        def resident():
+            with open("/proc/self/statm") as file:
+                return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        x, sizes = make(), []
+        for count in (300_000, 2_700_000):
+            for i in range(count):
+                x.append(i)
+            sizes.append(resident())
+        close(x)
+        print(sizes[1] - sizes[0])
+    """
+    growth = int(run(code).stdout)
+    parts = len(os.listdir(path.parent)) - 1  # HDF5 1.10 needs this much for each as it writes a master
+    assert growth < 16e6 + 0.25e6 * parts or "asan" in os.environ.get("LD_PRELOAD", "")

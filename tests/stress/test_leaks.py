@@ -1,0 +1,99 @@
+"""Long loops leak nothing."""
+
+import contextlib
+import gc
+import os
+import sys
+
+import h5py
+import numpy as np
+import pytest
+
+import h5fast
+
+
+def usage():
+    gc.collect()
+    with open("/proc/self/statm") as statm:
+        resident = int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return np.array([resident, sys.getallocatedblocks(), len(os.listdir("/proc/self/fd")), h5py.h5f.get_obj_count()])
+
+
+def assert_flat(step, count, watched=()):
+    """Nothing grows over `count` steps. A leak of one small allocation a step would show. Returns the steps made."""
+    for _ in range(count // 5):
+        step()
+    steps = count // 5
+    for _ in range(3):  # the interpreter's caches fill at their own pace, but a leak shows in every stretch
+        before, references = usage(), [sys.getrefcount(each) for each in watched]
+        for _ in range(count):
+            step()
+        steps += count
+        resident, blocks, descriptors, ids = usage() - before
+        assert (descriptors, ids, [sys.getrefcount(each) for each in watched]) == (0, 0, references)
+        if blocks < min(count // 2, 2000):
+            assert resident < 4e6 or "asan" in os.environ.get("LD_PRELOAD", "")  # which holds freed memory back
+            return steps
+    pytest.fail(f"{blocks} more blocks of memory after {count} steps")
+
+
+CALLS = int(os.environ.get("H5FAST_LEAK_CALLS", 10**6))
+
+
+@pytest.mark.parametrize("kind", ["Appender", "TableAppender", "Dataset"])
+def test_a_million_calls_leak_nothing(file, kind):
+    dataset = h5fast.create_dataset(file, "x", 2, "i2", compression="gzip")
+    writer = {"Appender": h5fast.Appender, "TableAppender": lambda x: h5fast.TableAppender({"x": x})}.get(kind)
+    writer = writer(dataset) if writer else dataset
+    good = [np.ones(2, "i2"), [1, 2], np.ones(2, ">f8"), bytes(4)]
+    bad = [bytes(3), [1, 2, 3], h5fast.Chunk(b"x"), np.array([0.5, 1])]
+    many = np.ones((2, 2), "i2")
+
+    def ten_calls():
+        for row in good:
+            writer.append(row)
+        for row in bad:
+            with contextlib.suppress(ValueError, TypeError):
+                writer.append(row)
+        writer.extend(many)
+        len(writer)
+
+    steps = assert_flat(ten_calls, CALLS // 10, [*good, *bad, many, writer, dataset])
+    if kind != "Dataset":
+        writer.close()
+    assert len(dataset) == 6 * steps
+
+
+def test_objects_and_failed_writes_leak_nothing(file, size_limit):
+    text = b"some text" * 10
+    with h5fast.Appender(h5fast.create_dataset(file, "text", (), bytes), buffer_bytes=50_000) as appender:
+        references = sys.getrefcount(text)
+        appender.extend(iter([text] * 5000))
+        appender.flush()
+        assert sys.getrefcount(text) == references
+    with h5fast.Appender(h5fast.create_dataset(file, "x", compression="gzip")) as appender:
+        appender.extend(np.ones(8192))
+
+        def fail():
+            with pytest.raises(OSError, match="too large"):
+                appender.flush()
+
+        size_limit(1000)
+        assert_flat(fail, CALLS // 50)
+        size_limit(None)
+
+
+def test_whole_lives_leak_nothing(path):
+    def life():
+        with h5fast.Recorder(path, {"x": h5fast.Column(compression="lzf")}, "w", rows_per_file=2, threads=0) as run:
+            run["x"].extend([1, 2, 3])
+            with pytest.raises(h5fast.FileBusyError):
+                h5fast.recover(path)
+        assert len(list(h5fast.follow(path, "x"))) == 2
+        with (
+            h5py.File(path.with_name("other.h5"), "w") as file,
+            h5fast.Appender(h5fast.create_dataset(file, "x")),
+        ):
+            h5fast.recover(path)
+
+    assert_flat(life, 200)
