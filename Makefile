@@ -22,14 +22,14 @@ bench: .venv/tools
 	$(BIN)/python -m benchmarks $(if $(FRAME),--frame "$(FRAME)")
 
 soak: .venv/tools
-	$(BIN)/python tests/killing.py
-	H5FAST_KILL_EVERY=1 $(BIN)/python -m pytest -n 2 --timeout 0 tests/test_kills.py -k each_change
+	$(BIN)/python tests/stress/killing.py
+	H5FAST_KILL_EVERY=1 $(BIN)/python -m pytest -n 2 --timeout 0 tests/stress/test_kills.py -k each_change
 
 fuzz: .venv/tools
-	H5FAST_FUZZ_ROUNDS=10000 $(BIN)/python -m pytest -n 2 --timeout 0 tests/test_recovery.py tests/test_model.py -k 'fuzzed or test_model'
+	H5FAST_FUZZ_ROUNDS=10000 $(BIN)/python -m pytest -n 2 --timeout 0 tests/stress/test_fuzz.py tests/stress/test_model.py
 
 huge: .venv/tools
-	H5FAST_HUGE=1 $(BIN)/python -m pytest tests/test_safety.py -k billion
+	H5FAST_HUGE=1 $(BIN)/python -m pytest tests/stress/test_huge.py
 
 matrix:
 	bash tests/matrix.sh installs numpy1 debian conda releases oldest 3.10 3.13

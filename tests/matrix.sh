@@ -84,7 +84,7 @@ for target in "$@"; do
         install "$(wheel "$work/builder/bin/python")" 'numpy<2' "${runners[@]}"
         for minor in {9..15}; do
             install --only-binary h5py "h5py==3.$minor.*"
-            suite tests/test_{dataset,formats,stitch,processes}.py -k "not test_processes or h5pys_lock or object or forked"
+            suite tests/append/test_{,create_}dataset.py tests/format tests/record/test_stitch.py tests/os/test_{forks,threads}.py
         done
         ;;
     3.*)
@@ -104,7 +104,7 @@ for target in "$@"; do
         flags="-fsanitize=address,undefined -fno-sanitize-recover=all"
         CFLAGS="$flags -g -fno-omit-frame-pointer" LDFLAGS=$flags install --no-cache-dir "${sdist}[test,dask,hdf5plugin]"
         nm --dynamic "$work"/env/lib/*/site-packages/h5fast/_core.*.so | grep __asan_report >/dev/null
-        # The interpreter frees little at exit, so tests/test_safety.py looks for leaks instead.
+        # The interpreter frees little at exit, so tests/stress/test_leaks.py looks for leaks instead.
         LD_PRELOAD="$(cc -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" PYTHONMALLOC=malloc \
             ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 suite --timeout 900
         ;;

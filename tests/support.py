@@ -19,10 +19,11 @@ ROOT = Path(__file__).parent.parent
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 ENVIRONMENT = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 PADDED = np.dtype({"names": ["a", "b"], "formats": ["u1", ">f8"], "offsets": [0, 8], "itemsize": 24})
-PRELUDE = """
+PRELUDE = f"""
 import os, signal, sys, threading, time
 import h5py, numpy as np
 import h5fast
+sys.path.append({str(ROOT / "tests")!r})
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 """
 

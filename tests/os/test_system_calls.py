@@ -12,7 +12,7 @@ from writers import record
 
 @pytest.fixture(scope="module")
 def refusing(tmp_path_factory):
-    return preloading("refusing.c", tmp_path_factory.mktemp("shim"))
+    return preloading("os/refusing.c", tmp_path_factory.mktemp("shim"))
 
 
 def test_rows_fill_a_quota(path, refusing):

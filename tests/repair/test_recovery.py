@@ -5,12 +5,12 @@ import re
 import h5py
 import numpy as np
 import pytest
+from repair.images import PAGE, blocks_of
 from support import background, dumped, python, read, same, snapshot
 
 import h5fast
 from h5fast._core import checksum
 
-PAGE = 4096
 WIDE = np.dtype([(f"a rather long name for field {i}", "i2") for i in range(150)])
 
 
@@ -207,14 +207,3 @@ def test_a_file_that_h5py_has_open_is_busy(path):
         with pytest.raises(h5fast.FileBusyError):
             h5fast.recover(path)
         assert path.read_bytes() == before
-
-
-def blocks_of(image, signatures=b"OHDR|OCHK|EAHD|EAIB|EASB|EADB|\x89HDF"):
-    """Where each checksummed block starts and where its checksum is."""
-    for match in re.finditer(signatures, image):
-        start = match.start()
-        sizes = [*range(18, 600), *(18 + n * width for n in (64, 128, 256, 512) for width in (8, 14, 15))]
-        for end in (start + size for size in sizes):
-            if checksum(image[start:end]) == image[end : end + 4]:
-                yield start, end
-                break

@@ -9,6 +9,7 @@ import tracemalloc
 
 import h5py
 import numpy as np
+from repair.images import PAGE, blocks_of
 from support import python
 
 import h5fast
@@ -71,10 +72,9 @@ def fuzz(folder, rounds, seed):
 
 
 def test_fuzzed_files_are_mended_or_refused(tmp_path):
-    code = f"""
+    code = """
         from pathlib import Path
-        sys.path.insert(0, {os.path.dirname(__file__)!r})
-        from test_recovery import fuzz
+        from stress.test_fuzz import fuzz
         fuzz(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
     """
     rounds = int(os.environ.get("H5FAST_FUZZ_ROUNDS", 200))
