@@ -13,7 +13,8 @@ from h5py import h5f, h5z
 from h5fast._append.appender import TableAppender, column_names
 from h5fast._append.columns import Column
 from h5fast._append.options import Options
-from h5fast._append.pipeline import Pipeline
+from h5fast._append.pipeline import assemble
+from h5fast._append.stream import Stream
 from h5fast._arguments import one_of, optional_count
 from h5fast._core import Sink, append_method
 from h5fast._format.overlay import Overlay
@@ -60,10 +61,11 @@ class ShardWriter(TableAppender):
             rows = _shard_rows(streams, rows_per_file, bytes_per_file)
             shelf = _List(spelled, streams, mode, undo)
             sink = Sink(shelf.earlier)
-            pipeline = Pipeline(f"the ShardWriter of {spelled}", Series(shelf, [sink], rows, None), Options())
-            buffer = pipeline.add(list(streams.layouts.values()), [columns[name].strict for name in names], sink)
+            stream = Stream(names, list(streams.layouts.values()), [columns[name].strict for name in names], sink)
+            store = Series(shelf, [sink], rows, None)
             undo.pop_all()
-        self._attach(pipeline.start(), buffer, names)
+        lease, (buffer,) = assemble(f"the ShardWriter of {spelled}", store, Options(), [stream])
+        self._attach(lease, buffer, names)
 
 
 if not TYPE_CHECKING:

@@ -8,7 +8,8 @@ from h5py._objects import phil
 
 from h5fast._append.handles import Handles
 from h5fast._append.options import Options
-from h5fast._append.pipeline import Lease, Pipeline
+from h5fast._append.pipeline import Lease, assemble
+from h5fast._append.stream import Stream
 from h5fast._core import AppendMethods, Buffer, Sink, append_method
 from h5fast._description import cannot_grow, describe
 
@@ -40,12 +41,12 @@ class _Appending(AppendMethods):
             try:
                 sink = Sink()
                 sink.bind(handles.slabs)
-                pipeline = Pipeline(f"the appender of {layouts[0].where}", handles, options)
-                buffer = pipeline.add(layouts, [bool(strict)] * len(layouts), sink)
             except BaseException:
                 handles.release()
                 raise
-        self._attach(pipeline.start(), buffer, names)
+        stream = Stream(names, layouts, [bool(strict)] * len(layouts), sink)
+        lease, (buffer,) = assemble(f"the appender of {layouts[0].where}", handles, options, [stream])
+        self._attach(lease, buffer, names)
 
     def _attach(self, lease: Lease, buffer: Buffer, names: tuple[str, ...] | None, shared: bool = False) -> None:
         AppendMethods.__init__(self, buffer, names)

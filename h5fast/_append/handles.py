@@ -9,6 +9,7 @@ from typing import Any
 import h5py
 from h5py import h5f, h5fd, h5i, h5r
 
+from h5fast._append.store import Store
 from h5fast._core import Slab, Space, file_object
 from h5fast._os.forks import Guard
 from h5fast._values.layout import Layout
@@ -30,7 +31,7 @@ def space_of(file: h5f.FileID) -> Space | None:
     return space
 
 
-class Handles:
+class Handles(Store):
     """Ids that survive the user's `File.close()`, and keep the file open until they close too."""
 
     def __init__(self, datasets: Sequence[h5py.Dataset], layouts: Sequence[Layout]) -> None:
@@ -61,7 +62,7 @@ class Handles:
         self._files[file.fileno] = file
         return file
 
-    def sync(self) -> None:
+    def flush(self) -> None:
         # In the default format, H5Dflush alone leaves a file that no one else can read.
         for file in self._files.values():
             if file.valid:
@@ -70,11 +71,7 @@ class Handles:
             slab.flushed()
 
     def finalize(self) -> None:
-        for slab in self.slabs:
-            slab.release_space()
-
-    def finish(self) -> None:
-        pass
+        self.signals.run(lambda: [slab.release_space() for slab in self.slabs])
 
     def release(self) -> None:
         self.slabs, self._files = [], {}

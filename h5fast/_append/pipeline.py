@@ -1,43 +1,34 @@
 """Drives buffers: workers, the flush timer, and closing, whether by the user, a finalizer or the exit."""
 
-import _thread
-import atexit
 import logging
-import multiprocessing.util
-import os
 import threading
+import time
 import warnings
 from collections.abc import Sequence
 from queue import Empty, SimpleQueue
-from typing import Protocol
 
 from h5py._objects import phil
 
 from h5fast._append.options import Options
-from h5fast._core import Buffer, Sink, WorkerSignals
-from h5fast._values.layout import Layout
+from h5fast._append.store import Store
+from h5fast._append.stream import Stream
+from h5fast._append.threads import abandon_on_a_thread, start_thread, still_open
+from h5fast._core import Buffer, WorkerSignals
 
 _log = logging.getLogger("h5fast")
-_open: dict["Pipeline", None] = {}
-_ending: set[threading.Thread] = set()  # of closed pipelines
-_inherited: list["Pipeline"] = []
-_rescues: set[_thread.LockType] = set()  # each is held by a thread that closes a forgotten pipeline
 
 
-class Store(Protocol):
-    """The files at the end of a pipeline."""
-
-    def sync(self) -> None:
-        """Make the rows that were written readable in the file."""
-
-    def finalize(self) -> None:
-        """Do the part of closing that may fail and be tried again."""
-
-    def finish(self) -> None:
-        """Do the part of closing that is tried only once."""
-
-    def release(self) -> None:
-        """Let go of the files, whatever their state. May be called again."""
+def assemble(what: str, store: Store, options: Options, streams: Sequence[Stream]) -> tuple["Lease", list[Buffer]]:
+    """A running pipeline that ends in `store`, and a buffer for each stream. It owns `store`, even if this fails."""
+    pipeline = Pipeline(what, store, options)
+    try:
+        buffers = [pipeline.add(stream) for stream in streams]
+        pipeline.start()
+    except BaseException:
+        pipeline.signals.run(pipeline.stop)
+        store.release()
+        raise
+    return Lease(pipeline), buffers
 
 
 class Pipeline:
@@ -46,88 +37,101 @@ class Pipeline:
     def __init__(self, what: str, store: Store, options: Options) -> None:
         self.what = what
         self.closed = False
+        self.signals = WorkerSignals(options.threads, options.timeout)
         self._store = store
         self._options = options
-        self._signals = WorkerSignals(options.threads, options.timeout)
-        self._buffers: list[Buffer] = []
-        self._synced = 0
+        self._buffers: tuple[Buffer, ...] = ()  # replaced whole, as workers go through it with no lock
+        self._flushed = 0  # the rows that those buffers had written at the last flush
         self._closer: int | None = None  # the thread that gets to release the store
         self._stop: SimpleQueue[None] = SimpleQueue()
-        self._threads: list[threading.Thread] = []
 
-    def add(self, layouts: Sequence[Layout], strict: Sequence[bool], sink: Sink) -> Buffer:
-        """A new buffer that ends in `sink`."""
-        self._buffers.append(Buffer(layouts, strict, self._options.sizes(layouts), sink, self._signals))
-        return self._buffers[-1]
+    def add(self, stream: Stream) -> Buffer:
+        """A new buffer. Once the pipeline runs, call this in a pause."""
+        buffer = stream.buffer(self._options, self.signals, self._store)
+        self._buffers = (*self._buffers, buffer)
+        return buffer
 
-    def start(self) -> "Lease":
-        """Start the threads. The pipeline closes itself if the result is dropped."""
-        _ending.difference_update([thread for thread in _ending.copy() if not thread.is_alive()])
-        _open[self] = None
-        # A multiprocessing child skips atexit, and runs these instead.
-        self._at_child_exit = multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
-        lease = Lease(self)
-        timers = [self._tick] if self._options.flush_interval else []
-        for target in [self._work] * self._options.threads + timers:
-            thread = threading.Thread(target=target, name="h5fast", daemon=True)
-            thread.start()
-            self._threads.append(thread)
-        return lease
+    def start(self) -> None:
+        still_open[self] = None
+        self._store.start(self.signals)
+        for _ in range(self._options.threads):
+            start_thread(self._work)
+        if self._options.flush_interval:
+            start_thread(self._tick)
 
     def flush(self, buffers: Sequence[Buffer] | None = None) -> None:
-        """Write and sync `buffers`, or all. One that fails does not hold back the others."""
+        """Write and flush `buffers`, or all. One that fails does not hold back the others."""
+        self.signals.refuse_own_pause()
         failure = None
-        for buffer in self._buffers if buffers is None else buffers:
+        for buffer, rows in [(each, each.queue_all()) for each in (self._buffers if buffers is None else buffers)]:
             try:
-                buffer.write_all()
+                buffer.write_until(rows)
             except Exception as error:
                 failure = failure or error
         try:
-            self._signals.run(self._sync)
+            self._flush_store(asked=True)
             if failure:
                 raise failure
         finally:
             failure = None  # its traceback leads back here, and so would keep the appender alive
 
-    def _sync(self) -> None:
-        written = sum(buffer.sink.written for buffer in self._buffers)
-        if not self.closed and written != self._synced:
-            self._store.sync()
-            self._synced = written
+    def _flush_store(self, asked: bool) -> None:
+        def in_turn() -> None:
+            written = sum(buffer.sink.written for buffer in self._buffers)
+            if not self.closed and written != self._flushed:
+                self._store.flush()
+                self._flushed = written
+
+        self.signals.run(in_turn)
+        if not self.closed:
+            self._store.after_flush(asked)
 
     def close(self, discard: bool = False, buffer: Buffer | None = None) -> None:
         """Close everything, or only `buffer`. If rows cannot be written, raise and stay open."""
-        if self.closed:
+        if self.closed or (buffer is not None and buffer not in self._buffers):
             return
-        buffers = self._buffers if buffer is None else [buffer]
+        self.signals.refuse_own_pause()
+        buffers = self._buffers if buffer is None else (buffer,)
         reopen = [each for each in buffers if not each.closed]
         try:
             for each in buffers:
                 each.set_closed(True)
             for each in buffers if discard else ():
-                self._signals.run(each.discard)
+                self.signals.run(each.discard)
             try:
                 self.flush(buffers)
-                if buffer is None:
-                    self._signals.run(self._finalize)
+                if buffer is not None:
+                    self.signals.run(lambda: self._retire(buffer))
+                elif not self.closed:
+                    self._store.finalize()
             except Exception as error:
                 if not discard:
                     raise _still_open(error, self.what, sum(each.pending for each in buffers)) from error
                 _log.error("%s was not closed cleanly: %s", self.what, error)
-            if buffer is None and self._signals.run(lambda: self._claim(discard)):
+            if buffer is None and self.signals.run(lambda: self._claim(discard)):
                 self._store.finish()
                 self._store.release()
         except BaseException:
             if self._closer == threading.get_ident():  # too late to stay open, so leave nothing half closed
-                self._signals.run(self._shut)
+                self.signals.run(self.stop)
                 self._store.release()
             for each in reopen:
-                each.set_closed(self.closed)
+                each.set_closed(self.closed or each not in self._buffers)
             raise
 
-    def _finalize(self) -> None:
-        if not self.closed:
-            self._store.finalize()
+    def _refuse_late_rows(self, buffers: Sequence[Buffer]) -> None:
+        if rows := sum(buffer.pending for buffer in buffers):
+            raise _still_open(RuntimeError("another thread's close failed, and let more rows in"), self.what, rows)
+
+    def _retire(self, buffer: Buffer) -> None:
+        """Forget a closed buffer, so that closed streams cost nothing."""
+        if buffer in self._buffers and not self.closed:
+            buffer.set_closed(True)
+            self._refuse_late_rows([buffer])
+            self._store.retire(buffer.sink)
+            self._buffers = tuple(each for each in self._buffers if each is not buffer)
+            self._flushed -= buffer.sink.written
+            buffer.discard()
 
     def _claim(self, discard: bool) -> bool:
         """Of threads that close at once, only the first gets true."""
@@ -135,29 +139,25 @@ class Pipeline:
             return False
         for buffer in self._buffers:
             buffer.set_closed(True)
-        if (rows := sum(buffer.pending for buffer in self._buffers)) and not discard:
-            raise _still_open(RuntimeError("another thread's close failed, and let more rows in"), self.what, rows)
+        if not discard:
+            self._refuse_late_rows(self._buffers)
         self._closer = threading.get_ident()
-        self._shut()
+        self.stop()
         return True
 
-    def _shut(self) -> None:
-        """Stop everything. May be called again."""
-        self.closed = True
-        for buffer in self._buffers:
-            buffer.set_closed(True)
-            buffer.discard()
-            buffer.sink.admit = None
+    def stop(self) -> None:
+        """In a turn: close the buffers and end the threads. May be called again."""
+        self.disown()
         for _ in range(self._options.threads):
-            self._signals.jobs.put(False)
+            self.signals.jobs.put(False)
         self._stop.put(None)
-        _ending.update(self._threads)
-        self._at_child_exit.cancel()
-        _open.pop(self, None)
+        still_open.pop(self, None)
 
     def abandon(self, last_chance: bool = False) -> None:
         """Close for a user who did not, and report what is lost."""
         try:
+            if last_chance:
+                self.signals.resume()  # of an edit that was entered and never left
             self.close()
         except Exception as error:
             _log.error("%s; %s", error, "these rows are lost" if last_chance else "one more try follows at exit")
@@ -165,26 +165,39 @@ class Pipeline:
                 self.close(discard=True)
 
     def _work(self) -> None:
-        self._signals.workers.add(threading.get_ident())
-        while self._signals.jobs.get():
-            while any([buffer.work() for buffer in self._buffers]):  # noqa: C419 - each gets a turn
+        self.signals.workers.add(threading.get_ident())
+        while self.signals.jobs.get():
+            while sum(buffer.work() for buffer in self._buffers):  # a step for each, in turn
                 pass
 
     def _tick(self) -> None:
         assert self._options.flush_interval
+        period = self._options.flush_interval / 2  # the other half is left for the write
+        due = time.monotonic() + period
         while not self.closed:
             try:
-                self._stop.get(timeout=self._options.flush_interval / 2)  # half is left for the write
+                self._stop.get(timeout=max(0, due - time.monotonic()))
             except Empty:
-                self._flush_unasked()
+                due = time.monotonic() + period
+                if sum(buffer.accepted for buffer in self._buffers) != self._flushed:
+                    self._flush_unasked(due)
 
-    def _flush_unasked(self) -> None:
-        if sum(buffer.accepted for buffer in self._buffers) != self._synced:
-            try:
-                self.flush()
-            except Exception as error:
-                for buffer in [each for each in self._buffers if each.pending] or self._buffers:
-                    buffer.report(error)
+    def _flush_unasked(self, deadline: float) -> None:
+        """The buffers take steps in turn, and only until the next tick, so that no backlog holds up the others."""
+        late = [(buffer, buffer.queue_all()) for buffer in self._buffers]
+        while late:
+            steps = sum(buffer.work(retry=True) for buffer, _ in late)
+            late = [(each, rows) for each, rows in late if each.pending and each.sink.written < rows]
+            late = [(each, rows) for each, rows in late if not each.failed]
+            if late and not steps:
+                self.signals.wait(0.005)
+            if time.monotonic() > deadline:
+                break
+        try:
+            self._flush_store(asked=False)
+        except Exception as error:
+            for buffer in self._buffers:
+                buffer.report(error)
 
     def disown(self) -> None:
         """In a forked child: closed, with nothing written and no id touched."""
@@ -203,29 +216,10 @@ class Lease:
     def __del__(self) -> None:
         if not self.pipeline.closed:
             if phil._is_owned():  # a collection can start anywhere, even in the middle of a call into HDF5
-                _rescue(self.pipeline)
+                abandon_on_a_thread(self.pipeline)
             else:
                 self.pipeline.abandon()
             warnings.warn(f"{self.pipeline.what} was not closed", ResourceWarning, stacklevel=2)
-
-
-def _rescue(pipeline: Pipeline) -> None:
-    """Abandon `pipeline` on a thread of its own. A `Thread` would wait for it to start, which a finalizer must not."""
-
-    def run() -> None:
-        try:
-            held.pop().abandon()  # and freed, which takes h5py's lock, before the exit may go on
-        finally:
-            _rescues.discard(running)
-            running.release()
-
-    held, running = [pipeline], _thread.allocate_lock()
-    running.acquire()
-    _rescues.add(running)
-    try:
-        _thread.start_new_thread(run, ())
-    except RuntimeError:  # no thread is to be had, so it waits for the exit
-        _rescues.discard(running)
 
 
 def _still_open(error: Exception, what: str, rows: int) -> Exception:
@@ -234,33 +228,3 @@ def _still_open(error: Exception, what: str, rows: int) -> Exception:
         return type(error)(error.errno, f"{message}: {error.strerror}", error.filename)
     plain = isinstance(error, ValueError | TypeError | RuntimeError) and not isinstance(error, UnicodeError)
     return (type(error) if plain else OSError)(f"{message}: {error}")
-
-
-@atexit.register  # after h5py's own handler was, and so runs before it
-def _close_all() -> None:
-    forgotten = list(_open)
-    for pipeline in forgotten:
-        pipeline.abandon(last_chance=True)
-    # A daemon thread that is frozen while it holds h5py's lock would hang the exit, and even its last act,
-    # freeing its pipeline, takes that lock. A finalizer on any of them may add to either set.
-    while _ending or _rescues:
-        for thread in _ending.copy():
-            thread.join()
-            _ending.discard(thread)
-        for running in _rescues.copy():
-            running.acquire()
-            running.release()
-    for pipeline in forgotten:
-        warnings.warn(f"{pipeline.what} was not closed", ResourceWarning, stacklevel=1)
-
-
-def _disown_all() -> None:
-    for pipeline in _open:
-        pipeline.disown()
-    _inherited.extend(_open)
-    _open.clear()
-    _ending.clear()
-    _rescues.clear()
-
-
-os.register_at_fork(after_in_child=_disown_all)

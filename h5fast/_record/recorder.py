@@ -7,7 +7,8 @@ from typing import Any
 from h5fast._append.appender import stream_appender
 from h5fast._append.columns import Column
 from h5fast._append.options import Options
-from h5fast._append.pipeline import Pipeline
+from h5fast._append.pipeline import assemble
+from h5fast._append.stream import Stream
 from h5fast._arguments import one_of, optional_count
 from h5fast._os.locks import StrPath, resolve
 from h5fast._runs.opening import Opening
@@ -52,13 +53,12 @@ class Recorder(Mapping[str, Any]):
             undo.callback(checked.close)
             opening = Opening(self._path, checked, setup, finish, bool(fsync), limits, undo)
             store, sinks = opening.open(mode)
-            pipeline = Pipeline(f"the Recorder of {self._path}", store, options)
-            buffers = [
-                pipeline.add([checked.layouts[p] for p in paths], [checked.columns[p].strict for p in paths], sink)
+            ends = [
+                Stream(None, [checked.layouts[p] for p in paths], [checked.columns[p].strict for p in paths], sink)
                 for paths, sink in zip(checked.paths, sinks, strict=True)
             ]
             undo.pop_all()
-        self._lease = pipeline.start()
+        self._lease, buffers = assemble(f"the Recorder of {self._path}", store, options, ends)
         self._appenders = {
             key: stream_appender(self._lease, buffer, None if names is None else tuple(names))
             for key, names, buffer in zip(streams, checked.names.values(), buffers, strict=True)

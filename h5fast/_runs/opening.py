@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from h5fast._append.columns import create
-from h5fast._append.pipeline import Store
+from h5fast._append.store import Store
 from h5fast._core import Sink
 from h5fast._format.marker import Marker
 from h5fast._format.overlay import Overlay

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Protocol
 
+from h5fast._append.store import Store
 from h5fast._core import PAGE, Sink
 from h5fast._os.signals import signals_deferred
 from h5fast._runs.open_file import OpenFile
@@ -46,7 +47,7 @@ class PartStore(Protocol):
         """Let go of the list."""
 
 
-class Series:
+class Series(Store):
     """A pipeline's store. A part is begun only for a row, so none is empty."""
 
     def __init__(
@@ -61,20 +62,22 @@ class Series:
         self._rows_per_file, self._bytes_per_file = rows_per_file, bytes_per_file
         self._settled, self._ending = True, False
         sinks[0].period = rows_per_file or 0
-        for sink in sinks:
-            sink.admit = self._admit
         self._bind()
 
     def _bind(self) -> None:
         for sink, slabs in zip(self._sinks, self._part.slabs if self._part else (), strict=False):
             sink.bind(slabs)
 
-    def _admit(self, sink: Sink, rows: int, row_bytes: float) -> int:
-        while True:
-            ready = self._part if self._settled else None
-            if ready and (room := self._room(ready, sink, rows, row_bytes)):
-                return room
-            self._move(end=ready is not None, begin=True)
+    def room(self, sink: Sink, rows: int, row_bytes: float) -> int:
+        return self._room(self._part, sink, rows, row_bytes) if self._settled and self._part else 0
+
+    def make_room(self, sink: Sink) -> None:
+        def roll() -> None:
+            if not sink.room:
+                self._move(end=self._settled and self._part is not None, begin=True)
+                sink.room = self.room(sink, 1, 1)
+
+        self.signals.run(roll)
 
     def _move(self, *, end: bool, begin: bool, closing: bool = False) -> None:
         """A full disk can stop this at any step. The next call goes on from there."""
@@ -83,7 +86,7 @@ class Series:
             if self._ending and self._part:
                 self._part.finalize()
                 for sink in self._sinks:
-                    sink.bind(())
+                    sink.leave_file()
                 self._part.close()
                 self._shelf.end(self._part)
                 self._part = None
@@ -110,7 +113,7 @@ class Series:
             room = min(room, max((sink.length + fits) // band * band - sink.length, least), max(rows, sure))
         return room
 
-    def sync(self) -> None:
+    def flush(self) -> None:
         # With other streams the part stays open for their rows, until the first has one more.
         full = len(self._sinks) == 1 and self._sinks[0].length >= (self._rows_per_file or sys.maxsize)
         if full or not self._settled:
@@ -119,7 +122,7 @@ class Series:
             self._part.sync()
 
     def finalize(self) -> None:
-        self._move(end=True, begin=False, closing=True)
+        self.signals.run(lambda: self._move(end=True, begin=False, closing=True))
 
     def finish(self) -> None:
         if self._part is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from h5fast._append.store import Store
 from h5fast._core import Sink
 from h5fast._format.access import may_align
 from h5fast._format.journal import edit
@@ -11,7 +12,7 @@ from h5fast._runs.open_file import OpenFile
 from h5fast._runs.streams import Hook, Streams
 
 
-class SingleFileRun:
+class SingleFileRun(Store):
     """Takes over `lock`, whose file has every stream."""
 
     def __init__(self, lock: Lock, streams: Streams, sinks: Sequence[Sink], finish: Hook | None, fsync: bool) -> None:
@@ -22,11 +23,11 @@ class SingleFileRun:
         for sink, slabs in zip(sinks, self._file.slabs, strict=True):
             sink.bind(slabs)
 
-    def sync(self) -> None:
+    def flush(self) -> None:
         self._file.sync()
 
     def finalize(self) -> None:
-        self._file.finalize()
+        self.signals.run(self._file.finalize)
 
     def finish(self) -> None:
         self._file.close()

@@ -29,9 +29,9 @@ cdef class Buffer(Queue):
     cdef readonly Py_ssize_t refused
     cdef readonly bint closed
 
-    def __init__(self, layouts, strict, sizes, sink, signals):
+    def __init__(self, layouts, strict, sizes, sink, signals, store):
         cdef Codec codec
-        Queue.__init__(self, layouts, sink, signals)
+        Queue.__init__(self, layouts, sink, signals, store)
         self.layouts = list(layouts)
         self.codecs = [Codec(layout, checked) for layout, checked in zip(layouts, strict)]
         self.row_bytes = [layout.row_bytes for layout in layouts]
@@ -75,11 +75,14 @@ cdef class Buffer(Queue):
                 unlock()
         return self.sink.earlier + self.next_position()
 
-    def write_all(self):
-        """Write every row accepted so far."""
-        self.seal(False)  # a worker would only get in the way
+    def queue_all(self):
+        """Queue every row accepted so far, and return what `write_until` needs to write just those."""
+        self.seal(False)  # the caller will write them, so a worker would only get in the way
+        return self.queued_rows
+
+    def write_until(self, Py_ssize_t target):
         try:
-            self.drain(self.queued_rows)
+            self.drain(target)
         finally:
             if self.blocks:
                 self.signals.wake()
@@ -195,7 +198,7 @@ cdef class Buffer(Queue):
         self.check()
         if not count:
             return 0
-        if not self.signals.threads:
+        if not self.signals.threads and self.signals.paused_by is None:
             self.drain(self.queued_rows)
         pieces = self.divide(batch, &head, &tail)
         borrows = pieces and (<Block>pieces[0]).borrowed
@@ -240,7 +243,8 @@ cdef class Buffer(Queue):
                 batch.borrowed = True
             return [batch]
         at = min(batch.rows, self.free_rows())
-        if not self.signals.threads or self.blocks_for(position, batch.rows, at) * self.block_charge > room:
+        caller_writes = not self.signals.threads and self.signals.paused_by is None
+        if caller_writes or self.blocks_for(position, batch.rows, at) * self.block_charge > room:
             span = self.span(position + at)
             head[0] = at
             while at + span <= batch.rows:
@@ -269,6 +273,7 @@ cdef class Buffer(Queue):
     cdef int wait_for_room(self, Py_ssize_t count, double since) except -1:
         cdef double waited = monotonic() - since
         timeout = self.signals.timeout
+        self.signals.refuse_own_pause()
         # No worker can commit while this thread holds h5py's lock, or is the worker, in a finalizer.
         if not self.signals.threads or phil._is_owned() or get_ident() in self.signals.workers:
             return self.drain(self.sink.written + 1)

@@ -12,9 +12,10 @@ cdef class Queue:
     cdef bint encodes
     cdef Py_ssize_t depth
     cdef object error
+    cdef public object store  # the owner of the files, which says how many rows fit
 
-    def __init__(self, layouts, Sink sink not None, WorkerSignals signals not None):
-        self.sink, self.signals = sink, signals
+    def __init__(self, layouts, Sink sink not None, WorkerSignals signals not None, store):
+        self.sink, self.signals, self.store = sink, signals, store
         self.blocks = []
         self.encoders = [find_encoder(layout) for layout in layouts]
         self.encodes = any([encoder is not None for encoder in self.encoders])
@@ -69,22 +70,44 @@ cdef class Queue:
         return False
 
     cdef int commit(self) except -1:
-        """Write the blocks at the head that are ready."""
+        """Write the blocks at the head that are ready. If the file takes no more, have its owner make room."""
         cdef Block block
+        cdef bint is_full = False
         self.signals.enter()
+        store = self.store
         try:
-            for _ in range(len(self.blocks)):
+            for _ in range(len(self.blocks) if self.signals.paused_by is None else 0):
                 if not self.blocks or not (<Block>self.blocks[0]).ready:
                     break
                 block = self.blocks[0]
-                self.sink.write(block)
+                is_full = not self.write_what_fits(block)
+                if is_full:
+                    break
                 del self.blocks[0]
                 self.retire(block)
                 self.set_error(None)
                 self.signals.notify()
         finally:
             self.signals.leave()
+        if is_full:  # outside the turn, as this may wait for the device
+            store.make_room(self.sink)
         return self.signals.wake() if self.blocks else 0
+
+    cdef bint write_what_fits(self, Block block) except -1:
+        """Returns whether that was all of `block`."""
+        cdef Sink sink = self.sink
+        cdef Py_ssize_t count, room
+        while block.done < block.rows:
+            count = block.rows - block.done
+            if sink.room < count:
+                size = stored_bytes(block, sink.slabs) if sink.slabs else block.nbytes
+                sink.room = self.store.room(sink, count, <double>size / block.rows)
+            if not sink.room:
+                return False
+            count, room, sink.room = min(count, sink.room), sink.room, 0  # after a failure, it is asked anew
+            sink.write(block, block.done + count)
+            sink.room = room - count
+        return True
 
     cdef int drain(self, Py_ssize_t target) except -1:
         """Work until the sink has written `target` rows."""
@@ -92,7 +115,9 @@ cdef class Queue:
         cdef double since = 0
         while self.blocks and self.sink.written < target:
             head = self.blocks[0]
-            if head.ready:
+            if self.signals.paused_by is not None:
+                self.signals.await_resume()
+            elif head.ready:
                 self.commit()
             elif not self.encode_next():
                 if head is not awaited:
@@ -103,12 +128,12 @@ cdef class Queue:
                     self.encode(head)
         return 0
 
-    def work(self):
-        """One step of a worker. Returns whether there was anything to do."""
-        if self.error is not None or not self.blocks:
+    def work(self, bint retry=False):
+        """One step of a worker. Returns whether there was anything to do. Only `retry` goes on after an error."""
+        if (self.error is not None and not retry) or not self.blocks:
             return False
         try:
-            if (<Block>self.blocks[0]).ready:
+            if (<Block>self.blocks[0]).ready and self.signals.paused_by is None:
                 if not self.signals.busy:
                     self.commit()
                     return True
@@ -117,3 +142,8 @@ cdef class Queue:
         except Exception as error:
             self.report(error)
             return False
+
+    @property
+    def failed(self):
+        """Whether an error waits for the caller's next call."""
+        return self.error is not None

@@ -5,14 +5,21 @@
 
 
 cdef class WorkerSignals:
+    """A *turn* is h5py's lock, held for one step of work on the pipeline's files.
+
+    A *pause* keeps other threads from their turns without holding that lock, for work that runs
+    the user's code or waits for the device. Rows wait in their buffers meanwhile.
+    """
+
     cdef readonly int threads
-    cdef readonly bint busy
+    cdef readonly bint busy  # some thread is in a turn
+    cdef readonly object paused_by  # a thread's ident, or None
     cdef readonly object jobs
     cdef readonly set workers
     cdef object timeout
     cdef object news
     cdef int waiting
-    cdef bint missed
+    cdef bint missed  # a worker found the turn taken, so wake one after it
 
     def __init__(self, int threads, timeout):
         self.threads, self.timeout = threads, timeout
@@ -43,14 +50,42 @@ cdef class WorkerSignals:
         return 0
 
     def run(self, function):
-        """Call `function` in a turn at the file."""
-        self.enter()
-        try:
-            return function()
-        finally:
-            self.leave()
+        """Call `function` in a turn, once no other thread has paused the pipeline."""
+        while True:
+            self.enter()
+            try:
+                if self.paused_by is None or self.paused_by == get_ident():
+                    return function()
+            finally:
+                self.leave()
+            self.await_resume()
 
-    cdef int wait(self, double seconds) except -1:
+    def pause(self):
+        """Call this in a turn."""
+        self.refuse_own_pause()
+        self.paused_by = get_ident()
+
+    def resume(self):
+        """End this thread's pause, if it has one."""
+        if self.paused_by == get_ident():
+            self.paused_by = None
+            self.notify()
+            for _ in range(self.threads):
+                self.wake()
+
+    cpdef int refuse_own_pause(self) except -1:
+        if self.paused_by == get_ident():
+            raise RuntimeError("this thread is inside an edit of the run, which must end before anything is written")
+        return 0
+
+    cdef int await_resume(self) except -1:
+        """Wait a moment for a pause to end, unless it cannot end while this thread waits."""
+        self.refuse_own_pause()
+        if self.paused_by is not None and phil._is_owned():
+            raise RuntimeError("another thread is editing the run, and needs h5py's lock, which this one holds")
+        return 0 if self.paused_by is None else self.wait(0.1)
+
+    cpdef int wait(self, double seconds) except -1:
         """Sleep until some block moves on, or for `seconds`. May return early."""
         PyErr_CheckSignals()  # one that came between two waits, or to another thread, interrupts none
         self.waiting += 1

@@ -19,29 +19,31 @@ cdef class Sink:
     """The end of a buffer. Its slabs may change between writes, when a run goes on in a new file.
 
     `length` is the rows in the present slabs when last seen, `earlier` the rows in those before, and
-    `written` the rows that went through here. If `admit(sink, rows, bytes_per_row)` is set, rows
-    need its leave: it may bind other slabs, and returns how many may go before it is asked again.
-    `period` is the most rows that it will let into one file, if that is known.
+    `written` the rows that went through here.
     """
 
     cdef readonly tuple slabs
     cdef tuple files
     cdef bint ahead, live, writing
     cdef readonly Py_ssize_t length, earlier, written, max_rows
-    cdef public Py_ssize_t period
-    cdef Py_ssize_t granted
-    cdef public object admit
+    cdef public Py_ssize_t period  # the rows in each file of a run that rolls over by rows; else 0
+    cdef public Py_ssize_t room  # rows that the owner of the files has said will fit in the present one
 
     def __init__(self, Py_ssize_t earlier=0, bint ahead=True):
         self.earlier, self.ahead = earlier, ahead
         self.slabs = self.files = ()
         self.max_rows = sys.maxsize
 
-    def bind(self, slabs):
-        """Go on in `slabs`, or wait with none."""
-        cdef Slab slab
+    def leave_file(self):
+        """Count the present slabs' rows as earlier ones, and wait with no slabs for those of the next file."""
         self.earlier += self.length
-        self.length = self.granted = 0
+        self.length = 0
+        self.bind(())
+
+    def bind(self, slabs):
+        """Go on in `slabs`. With none, the lengths stay, for a file that will be opened again."""
+        cdef Slab slab
+        self.room = 0
         self.slabs = tuple(slabs)
         self.files = tuple({id(slab.space): slab for slab in self.slabs}.values())
         self.live = False
@@ -79,27 +81,21 @@ cdef class Sink:
                 )
         return 0
 
-    cdef int write(self, Block block) except -1:
-        """Write what remains of `block`. After an error, `block.done` says where to go on."""
-        cdef Py_ssize_t count
+    cdef int write(self, Block block, Py_ssize_t stop=-1) except -1:
+        """Write `block` up to row `stop`, or all of it. After an error, `block.done` says where to go on."""
         if self.writing:
             raise RuntimeError("reentrant call: this thread is in the middle of a write to the same dataset")
         self.writing = True
+        stop = block.rows if stop < 0 else stop
         try:
-            while block.done < block.rows:
-                count = block.rows - block.done
-                if self.admit is not None:
-                    if self.granted < count:
-                        size = stored_bytes(block, self.slabs) if self.slabs else block.nbytes
-                        self.granted = self.admit(self, count, size / block.rows)
-                    count = min(count, self.granted)
-                self.write_some(block, count)
+            while block.done < stop:
+                self.write_some(block, stop - block.done)
         finally:
             self.writing = False
         return 0
 
     cdef int64_t prepare(self, Block block, Py_ssize_t start, Py_ssize_t count) except -1:
-        """Stage the write and reserve its space. Returns how many bytes of the file to prefault_cache."""
+        """Stage the write and reserve its space. Returns how many bytes of the file to prefault."""
         cdef int64_t end, cost = 2 * block.weight, medium = 0
         cdef Py_ssize_t i
         cdef Slab slab
@@ -151,6 +147,5 @@ cdef class Sink:
                 slab.unstage()
         block.done += count
         self.written += count
-        self.granted -= count
         self.length = start + count
         return 0

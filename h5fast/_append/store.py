@@ -1,0 +1,44 @@
+"""What a pipeline asks of the files at its end."""
+
+import sys
+
+from h5fast._core import Sink, WorkerSignals
+
+
+class Store:
+    """The owner of a pipeline's files. This base has room for any number of rows, and nothing to do.
+
+    Methods that say "in a turn" are called under h5py's lock, so they must never wait for the device.
+    The others take their own turns through `signals`.
+    """
+
+    signals: WorkerSignals
+
+    def start(self, signals: WorkerSignals) -> None:
+        """The pipeline is about to take rows."""
+        self.signals = signals
+
+    def room(self, sink: Sink, rows: int, row_bytes: float) -> int:
+        """In a turn: how many rows `sink` may write before it asks again. It has `rows` at hand."""
+        return sys.maxsize
+
+    def make_room(self, sink: Sink) -> None:
+        """`room` has answered 0. Several threads may call this at once."""
+
+    def flush(self) -> None:
+        """In a turn: make the rows that were written readable in the file."""
+
+    def after_flush(self, asked: bool) -> None:
+        """Do the part of a flush that may wait for the device. It was `asked` for, or else the timer's."""
+
+    def retire(self, sink: Sink) -> None:
+        """In a turn: `sink` will write no more."""
+
+    def finalize(self) -> None:
+        """Do the part of closing that may fail and be tried again."""
+
+    def finish(self) -> None:
+        """Do the part of closing that is tried only once."""
+
+    def release(self) -> None:
+        """Let go of the files, whatever their state. May be called again."""
