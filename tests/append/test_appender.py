@@ -222,4 +222,4 @@ def test_flush_interval_writes_for_an_idle_caller(file, path, threads):
             with h5py.File(io.BytesIO(path.read_bytes())) as copy:
                 return copy["x"][()].tolist() == [1.5]
 
-        eventually(lambda: appender._lease.pipeline._synced and on_disk())
+        eventually(lambda: appender._lease.pipeline._flushed and on_disk())
