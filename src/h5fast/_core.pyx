@@ -56,7 +56,12 @@ include "rows/codec.pxi"
 
 # Rows into stored chunks, without HDF5 or the GIL
 include "chunks/tiling.pxi"
-include "chunks/compressors.pxi"
+include "chunks/stage.pxi"
+include "chunks/shuffle.pxi"
+include "chunks/fletcher32.pxi"
+include "chunks/deflate.pxi"
+include "chunks/lzf.pxi"
+include "chunks/plugins.pxi"
 include "chunks/encoder.pxi"
 
 # One dataset; N columns in lock step

@@ -5,45 +5,8 @@ ctypedef struct Stored:
     size_t size
     uint32_t mask
 
-cdef extern from *:
-    """
-    #include <string.h>
-    /* HDF5's shuffle: byte 0 of every element, then byte 1, and so on. With a constant width and
-       count the compiler turns the inner loops into vector code. Returns how many elements it did. */
-    #define DEFINE_SHUFFLE(width) \\
-        static size_t shuffle##width(const char* restrict in, char* restrict out, size_t n) { \\
-            char planes[width][256]; \\
-            size_t done = 0; \\
-            for (; done + 256 <= n; done += 256) { \\
-                for (int i = 0; i < 256; i++) \\
-                    for (int b = 0; b < width; b++) planes[b][i] = in[(done + i) * width + b]; \\
-                for (int b = 0; b < width; b++) memcpy(out + b * n + done, planes[b], 256); \\
-            } \\
-            return done; \\
-        }
-    DEFINE_SHUFFLE(2)
-    DEFINE_SHUFFLE(4)
-    DEFINE_SHUFFLE(8)
-    """
-    size_t shuffle2(const char*, char*, size_t) nogil
-    size_t shuffle4(const char*, char*, size_t) nogil
-    size_t shuffle8(const char*, char*, size_t) nogil
-
 cdef enum:
     LARGEST_CHUNK = 1 << 30  # isal counts bytes in 32 bits, and LZ4 in 31
-
-
-cdef void shuffle(const char* data, char* out, size_t count, size_t width) noexcept nogil:
-    cdef size_t i, byte, done = 0
-    if width == 2:
-        done = shuffle2(data, out, count)
-    elif width == 4:
-        done = shuffle4(data, out, count)
-    elif width == 8:
-        done = shuffle8(data, out, count)
-    for byte in range(width):
-        for i in range(done, count):
-            out[byte * count + i] = data[i * width + byte]
 
 
 @cython.no_gc_clear  # `owners` must still be there to say what not to free
@@ -95,20 +58,19 @@ cdef class Encoder:
     """Runs one dataset's filters. Any number of threads may use it at once."""
 
     cdef Tiling tiling
-    cdef Compressor compressor
-    cdef Py_ssize_t shuffle_bytes
-    cdef list spare
+    cdef Shuffle first_shuffle  # if other stages follow it, its output needs no memory of its own
+    cdef tuple stages
+    cdef Py_ssize_t stage_count, work_bytes
+    cdef list spare  # working memory that no thread is using
 
     cdef Encoded encode(self, const char* rows, Py_ssize_t first_row, Py_ssize_t bands):
         """Encode `bands` bands of `rows`, from `first_row` on, letting go of the GIL once."""
         cdef Py_ssize_t size = self.tiling.chunk_bytes, tiles = self.tiling.tiles
         cdef Py_ssize_t band_bytes = self.tiling.chunk_rows * self.tiling.row_bytes
         cdef Encoded encoded = Encoded(bands * tiles, first_row)
-        cdef cnp.ndarray memory = (
-            self.spare.pop() if self.spare else np.empty(self.compressor.work_bytes + 2 * size, np.uint8)
-        )
+        cdef cnp.ndarray memory = self.spare.pop() if self.spare else np.empty(self.work_bytes + 2 * size, np.uint8)
         cdef char* work = cnp.PyArray_BYTES(memory)
-        cdef char* shuffled = work + self.compressor.work_bytes
+        cdef char* shuffled = work + self.work_bytes
         cdef const char* data
         cdef Stored* chunk
         rows += first_row * self.tiling.row_bytes
@@ -116,12 +78,12 @@ cdef class Encoder:
             while encoded.count < bands * tiles:
                 data = rows + encoded.count // tiles * band_bytes
                 data = self.tiling.gather(data, encoded.count % tiles, shuffled + size)
-                if self.shuffle_bytes > 1:
-                    shuffle(data, shuffled, size // self.shuffle_bytes, self.shuffle_bytes)
+                if self.first_shuffle is not None:
+                    self.first_shuffle.run(data, size, shuffled, work)
                     data = shuffled
                 chunk = &encoded.chunks[encoded.count]
                 chunk.size = size
-                chunk.data = self.compressor.compress(data, &chunk.size, work)
+                chunk.data = self.run_stages(data, &chunk.size, work)
                 if not chunk.data:
                     break
                 encoded.nbytes += chunk.size
@@ -131,19 +93,56 @@ cdef class Encoder:
             raise MemoryError(f"could not compress a chunk of {size} bytes")
         return encoded
 
+    cdef char* run_stages(self, const char* data, size_t* size, char* work) noexcept nogil:
+        """Returns memory from malloc, or NULL."""
+        cdef char* out = NULL
+        cdef char* earlier
+        cdef Py_ssize_t i
+        for i in range(self.stage_count):
+            earlier = out
+            out = (<Stage>PyTuple_GET_ITEM(<PyObject*>self.stages, i)).apply(data, size, work)
+            data = out
+            free(earlier)
+            if not out:
+                break
+        return out
+
+
+cdef Stage find_stage(int filter_id, tuple parameters, bint whole_items):
+    """The stage for one filter, or None if only HDF5 can run it. `whole_items`: no earlier filter changes the size."""
+    if filter_id == h5z.FILTER_SHUFFLE and len(parameters) == 1 and parameters[0]:
+        return Shuffle(parameters[0])
+    if filter_id == h5z.FILTER_FLETCHER32:
+        return Fletcher32()
+    if filter_id == h5z.FILTER_DEFLATE and len(parameters) == 1 and parameters[0] <= 9:
+        return deflate_stage(parameters[0])
+    if filter_id == h5z.FILTER_LZF:
+        return Lzf()
+    if filter_id == BLOSC_ID and whole_items:
+        return blosc_stage(parameters)
+    if filter_id in STATELESS_PLUGINS and whole_items:
+        return plugin_stage(filter_id, parameters)
+    return None
+
 
 cpdef Encoder find_encoder(object layout):
     """An encoder for `layout`; None if it has no filters, or any that h5fast cannot run itself."""
     cdef Encoder encoder = Encoder()
-    filters = list(layout.filters)
+    cdef Stage stage
+    cdef list stages = []
+    cdef bint whole_items = True
     encoder.tiling = Tiling(layout)
-    encoder.spare = []
-    if not filters or not layout.direct or encoder.tiling.chunk_bytes > LARGEST_CHUNK:
+    if not layout.filters or not layout.direct or encoder.tiling.chunk_bytes > LARGEST_CHUNK:
         return None
-    if filters[0] == (h5z.FILTER_SHUFFLE, (layout.item_bytes,)):
-        encoder.shuffle_bytes = layout.item_bytes
-        del filters[0]
-    if len(filters) > 1:
-        return None
-    encoder.compressor = find_compressor(filters[0][0], filters[0][1]) if filters else Compressor()
-    return None if encoder.compressor is None else encoder
+    for filter_id, parameters in layout.filters:
+        stage = find_stage(filter_id, parameters, whole_items)
+        if stage is None:
+            return None
+        stages.append(stage)
+        whole_items &= isinstance(stage, Shuffle)
+        encoder.work_bytes = max(encoder.work_bytes, stage.work_bytes)
+    if len(stages) > 1 and isinstance(stages[0], Shuffle):
+        stage = stages.pop(0)
+        encoder.first_shuffle = stage if (<Shuffle>stage).width > 1 else None
+    encoder.stages, encoder.stage_count, encoder.spare = tuple(stages), len(stages), []
+    return encoder
