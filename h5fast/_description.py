@@ -1,64 +1,161 @@
 """Describes a dataset and its filters, and tells how two datasets differ. Imports `_core` and `_values`."""
 
+import math
 import sys
 from collections.abc import Collection
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import h5py
-from h5py import h5d, h5f, h5s, h5z
+import numpy as np
+from h5py import h5d, h5f, h5i, h5t, h5z
 
-from h5fast._core import filters_edge_chunks
-from h5fast._values.layout import Filter, Layout
-from h5fast._values.rules import holds, memory_type, rule_of, under_scaleoffset
+from h5fast._arguments import whole_number
+from h5fast._core import fill_bytes, filters_edge_chunks, read_filters
+from h5fast._values.layout import MOST_AXES, Layout
+from h5fast._values.rules import Rule, holds, memory_type, rule_of, under_scaleoffset
+
+# Ids from The HDF Group's register of filters.
+BZIP2, LZF, BLOSC, LZ4, BITSHUFFLE = 307, 32000, 32001, 32004, 32008
+ZFP, ZSTD, BLOSC2, SPERR = 32013, 32015, 32026, 32028
+_BUILT_IN_LOSSLESS = {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32, h5z.FILTER_SZIP}
+_LOSSLESS = {*_BUILT_IN_LOSSLESS, BZIP2, LZF, BLOSC, LZ4, BITSHUFFLE, ZSTD}
+
+# Where a plugin's settings start among its parameters, and the default of each, which stands in where
+# an older version stored fewer. The other parameters are version numbers, or repeat the type and the chunks.
+_SETTINGS = {
+    BZIP2: (0, (9,)),
+    LZF: (0, ()),
+    BLOSC: (4, (5, 1, 0)),
+    LZ4: (0, (0,)),
+    BITSHUFFLE: (2, (0, 0, 0, 3)),
+    ZSTD: (0, (3,)),
+    BLOSC2: (4, (5, 1, 0)),
+}
 
 
-def describe(dataset: h5py.Dataset) -> Layout:
-    """The layout of `dataset`, or the reason why rows cannot be appended to it."""
-    check_open(dataset)
-    where = f"dataset {dataset.name!r}" if dataset.name else "an anonymous dataset"
-    if not dataset.file.id.get_intent() & h5f.ACC_RDWR:
-        raise ValueError(f"{where} is in a read-only file; open it with mode 'a' or 'r+'")
-    creation = dataset.id.get_create_plist()
-    if creation.get_layout() == h5d.VIRTUAL:
-        raise TypeError(f"{where} is virtual, so it cannot grow; append to its sources")
-    if not dataset.shape:
-        raise TypeError(f"{where} is scalar or empty, so it has no first axis to grow along")
-    dims = dataset.shape[1:]
-    if dataset.chunks is None:
-        raise cannot_grow(where, dims, len(dataset))
-    if 0 in dims:
-        raise TypeError(f"{where} has shape {dataset.shape}, so its rows hold nothing")
-    file_type = dataset.id.get_type()
-    try:
-        dtype = dataset.dtype
-        rule = rule_of(file_type, dtype)
-        in_memory = memory_type(file_type, dtype)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{where} has a type that numpy cannot hold: {error}") from error
-    filters = _usable_filters(dataset, where)
-    for filter_id, parameters in filters:
-        if filter_id == h5z.FILTER_SCALEOFFSET:
-            rule = under_scaleoffset(rule, parameters[1], dataset.fillvalue)
-    raw = not dtype.hasobject and in_memory.equal(file_type)
-    limits = dataset.id.get_space().get_simple_extent_dims(maxdims=True)
-    # Where a row may widen later, the padding of an edge chunk would show in place of the fill value.
-    padding_shows = any(
-        dim % chunk and limit > dim for dim, chunk, limit in zip(dims, dataset.chunks[1:], limits[1:], strict=True)
-    )
-    return Layout(
-        where=where,
-        dims=dims,
-        chunks=dataset.chunks,
-        max_rows=sys.maxsize if limits[0] == h5s.UNLIMITED else min(limits[0], sys.maxsize),
-        filters=filters,
-        rule=replace(rule, shape=dims + rule.shape),
-        memory_type=in_memory,
-        item_bytes=max(file_type.get_size(), 16 if dtype.hasobject else 1),
-        raw=raw,
-        direct=raw and not padding_shows and (not filters or filters_edge_chunks(creation.id)),
-        early=creation.get_alloc_time() != h5d.ALLOC_TIME_INCR,
-    )
+class StoredFilter(NamedTuple):
+    """One filter, as a file records it."""
+
+    number: int
+    parameters: tuple[int, ...]
+    name: str
+
+    @property
+    def settings(self) -> tuple[int, ...]:
+        """What the user chose, whichever version of the filter wrote it down."""
+        if self.number == ZFP:
+            return self.parameters[1:]  # the first holds its versions
+        if self.number == SPERR and self.parameters:
+            return (self.parameters[0] % 2**10, *self.parameters[1:])  # the higher bits hold its version
+        if self.number not in _SETTINGS:
+            return self.parameters
+        first, defaults = _SETTINGS[self.number]
+        given = self.parameters[first : first + len(defaults)]
+        return given + defaults[len(given) :]
+
+    @property
+    def label(self) -> str:
+        """A short name."""
+        return self.name.split(";")[0] or str(self.number)
+
+    @property
+    def lossless(self) -> bool:
+        """Whether it is known to give back every byte."""
+        return self.number in _LOSSLESS
+
+
+def filters_of(dataset: h5py.Dataset) -> list[StoredFilter]:
+    """The filters of `dataset`, in order."""
+    return [StoredFilter(*found[:3]) for found in read_filters(dataset.id.get_create_plist())]
+
+
+@dataclass(frozen=True)
+class Description:
+    """What any dataset is like, apart from its values and attributes. It holds nothing that keeps the file open."""
+
+    name: str | None
+    shape: tuple[int, ...] | None
+    maxshape: tuple[int | None, ...] | None
+    chunks: tuple[int, ...] | None
+    dtype: "np.dtype[Any]"
+    file_type: h5t.TypeID
+    filters: list[StoredFilter]
+    virtual: bool
+
+    @classmethod
+    def of(cls, dataset: h5py.Dataset) -> "Description":
+        creation = dataset.id.get_create_plist()
+        return cls(
+            name=dataset.name,
+            shape=dataset.shape,
+            maxshape=dataset.maxshape,
+            chunks=creation.get_chunk() if creation.get_layout() == h5d.CHUNKED else None,
+            dtype=dataset.dtype,
+            file_type=dataset.id.get_type().copy(),  # a named type would keep the file open
+            filters=filters_of(dataset),
+            virtual=creation.get_layout() == h5d.VIRTUAL,
+        )
+
+    @property
+    def row_shape(self) -> tuple[int, ...] | None:
+        return self.shape[1:] if self.shape else None
+
+    @property
+    def rule(self) -> Rule:
+        """The values that one element can hold."""
+        return rule_of(self.file_type, self.dtype)
+
+    def facts(self) -> dict[str, Any]:
+        """What must be equal in two datasets that store rows alike, under the names that messages use."""
+        dtype = self.dtype
+        return {
+            "row shape": self.row_shape,
+            "type": (dtype, dtype.metadata) if dtype.metadata and dtype.kind != "S" else dtype,
+            "maxshape": self.maxshape,
+            "chunks": self.chunks,
+            "filters": [(each.number, each.settings) for each in self.filters],
+        }
+
+    def summary(self) -> dict[str, Any]:
+        """What `h5fast info` shows of it, in types that JSON has."""
+        return {
+            "rows": self.shape[0] if self.shape else None,
+            "row_shape": list(self.row_shape or ()),
+            "dtype": str(self.dtype),
+            "bytes": 0 if self.shape is None else math.prod(self.shape) * self.dtype.itemsize,
+            "filters": [each.label for each in self.filters],
+            "virtual": self.virtual,
+        }
+
+    def hint_other_axis(self, axis: int) -> str:
+        """The end of a message that names an axis which has room to grow, other than `axis`; or nothing."""
+        for other, (size, limit) in enumerate(zip(self.shape or (), self.maxshape or (), strict=True)):
+            if other != axis and (limit is None or size < limit):
+                return f"; its maxshape {self.maxshape} has room along axis {other}, so pass axis={other}"
+        return ""
+
+
+def check_match(dataset: Any, model: h5py.Dataset, ignore: Collection[str] = ()) -> None:
+    """Refuse a `dataset` that differs from `model` in any fact but those to `ignore`."""
+    if not isinstance(dataset, h5py.Dataset):
+        raise TypeError(f"expected a dataset at {dataset.name!r}, found a {type(dataset).__name__}")
+    found = Description.of(dataset).facts()
+    for what, expected in Description.of(model).facts().items():
+        if what not in ignore and (type(found[what]) is not type(expected) or found[what] != expected):
+            raise ValueError(f"dataset {dataset.name!r}: expected {what} {expected}, found {found[what]}")
+
+
+def misfit(model: h5py.Dataset, dataset: h5py.Dataset) -> tuple[str, Any] | None:
+    """What was expected and what was found, if a master like `model` would not show `dataset` as it is."""
+    ours, theirs = Description.of(model), Description.of(dataset)
+    if ours.row_shape != theirs.row_shape:
+        return f"row shape {ours.row_shape}", theirs.row_shape
+    if ours.dtype.newbyteorder("=") != theirs.dtype.newbyteorder("="):
+        return f"type {ours.dtype}", theirs.dtype
+    if ours.dtype.metadata != theirs.dtype.metadata or not holds(ours.rule, theirs.rule):
+        return f"type {ours.dtype}", f"{theirs.dtype} with another precision, padding, encoding or members"
+    return None
 
 
 def check_open(dataset: Any) -> None:
@@ -69,67 +166,73 @@ def check_open(dataset: Any) -> None:
         raise ValueError("the dataset's file is closed")
 
 
-def cannot_grow(where: str, dims: tuple[int, ...], rows: int) -> TypeError:
-    """The error for a dataset whose `maxshape` leaves it no room."""
-    return TypeError(f"{where} cannot grow past its {rows} rows; create it with maxshape={(None, *dims)}")
+def checked_axis(axis: Any, dataset: h5py.Dataset) -> int:
+    """`axis` as one of the dataset's, counted from the first. A scalar passes with 0."""
+    rank = max(dataset.id.rank, 1)
+    return whole_number(f"the axis of {_where(dataset)}", axis, -rank, rank - 1) % rank
 
 
-def filters_of(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...], str]]:
-    """The id, parameters and name of each filter, in order."""
-    creation = dataset.id.get_create_plist()
-    found = map(creation.get_filter, range(creation.get_nfilters()))
-    return [(number, tuple(parameters), name.decode(errors="replace")) for number, _, parameters, name in found]
+def _where(dataset: h5py.Dataset) -> str:
+    return f"dataset {dataset.name!r}" if dataset.name else "an anonymous dataset"
 
 
-def _usable_filters(dataset: h5py.Dataset, where: str) -> tuple[Filter, ...]:
-    filters = []
-    for filter_id, parameters, name in filters_of(dataset):
-        if not (h5z.filter_avail(filter_id) and h5z.get_filter_info(filter_id) & h5z.FILTER_CONFIG_ENCODE_ENABLED):
+def cannot_grow(dataset: h5py.Dataset, axis: int) -> TypeError:
+    """The error for a dataset whose `maxshape` leaves it no room along `axis`."""
+    shape = dataset.shape
+    advice = Description.of(dataset).hint_other_axis(axis)
+    advice = advice or f"; create it with maxshape={(*shape[:axis], None, *shape[axis + 1 :])}"
+    return TypeError(f"{_where(dataset)} cannot grow past its {shape[axis]} rows along axis {axis}{advice}")
+
+
+def describe(dataset: h5py.Dataset, axis: int = 0) -> Layout:
+    """The layout of `dataset` for rows along `axis`, or the reason why none can be appended."""
+    check_open(dataset)
+    where, axis = _where(dataset), checked_axis(axis, dataset)
+    if not h5i.get_file_id(dataset.id).get_intent() & h5f.ACC_RDWR:
+        raise ValueError(f"{where} is in a read-only file; open it with mode 'a' or 'r+'")
+    try:
+        found = Description.of(dataset)
+        rule, in_memory = found.rule, memory_type(found.file_type, found.dtype)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{where} has a type that numpy cannot hold: {error}") from error
+    if found.virtual:
+        raise TypeError(f"{where} is virtual, so it cannot grow; append to its sources")
+    if not found.shape or not found.maxshape:
+        raise TypeError(f"{where} is scalar or empty, so it has no first axis to grow along")
+    if found.chunks is None:
+        raise cannot_grow(dataset, axis)
+    order = [axis, *range(axis), *range(axis + 1, len(found.shape))]
+    dims, chunks = tuple(found.shape[i] for i in order[1:]), tuple(found.chunks[i] for i in order)
+    max_rows, *limits = (min(sys.maxsize, sys.maxsize if n is None else n) for n in (found.maxshape[i] for i in order))
+    if 0 in dims:
+        raise TypeError(f"{where} has shape {found.shape}, so its rows hold nothing{found.hint_other_axis(axis)}")
+    for number, parameters, name in found.filters:
+        if not (h5z.filter_avail(number) and h5z.get_filter_info(number) & h5z.FILTER_CONFIG_ENCODE_ENABLED):
             raise TypeError(
-                f"{where} needs filter {filter_id} {name!r}, which is not available; "
+                f"{where} needs filter {number} {name!r}, which is not available; "
                 "`import hdf5plugin` provides the common ones"
             )
-        filters.append((filter_id, parameters))
-    return tuple(filters)
-
-
-def _facts(dataset: h5py.Dataset) -> dict[str, Any]:
-    """What can differ between two datasets, in the words of messages."""
-    dtype = dataset.dtype
-    return {
-        "row shape": dataset.shape[1:] if dataset.shape else None,
-        "type": (dtype, dtype.metadata) if dtype.metadata and dtype.kind != "S" else dtype,
-        "maxshape": dataset.maxshape,
-        "chunks": dataset.chunks,
-        "filters": _filters(dataset),
-    }
-
-
-def check_match(dataset: Any, model: h5py.Dataset, ignore: Collection[str] = ()) -> None:
-    """Refuse a `dataset` that differs from `model` in any fact but those to `ignore`."""
-    if not isinstance(dataset, h5py.Dataset):
-        raise TypeError(f"expected a dataset at {dataset.name!r}, found a {type(dataset).__name__}")
-    found = _facts(dataset)
-    for what, expected in _facts(model).items():
-        if what not in ignore and (type(found[what]) is not type(expected) or found[what] != expected):
-            raise ValueError(f"dataset {dataset.name!r}: expected {what} {expected}, found {found[what]}")
-
-
-def _filters(dataset: h5py.Dataset) -> list[tuple[int, tuple[int, ...]]]:
-    # Some parameters record the version of the filter that made the dataset, not a choice.
-    versions = {32008: 2, 32001: 2, 32000: 2}
-    return [(number, values[versions.get(number, 0) :]) for number, values, _ in filters_of(dataset)]
-
-
-def misfit(model: h5py.Dataset, dataset: h5py.Dataset) -> tuple[str, Any] | None:
-    """What was expected and what was found, if a master like `model` would not show `dataset` as it is."""
-    ours, theirs = model.dtype, dataset.dtype
-    if model.shape[1:] != dataset.shape[1:]:
-        return f"row shape {model.shape[1:]}", dataset.shape[1:]
-    if ours.newbyteorder("=") != theirs.newbyteorder("="):
-        return f"type {ours}", theirs
-    if ours.metadata != theirs.metadata or not holds(
-        rule_of(model.id.get_type(), ours), rule_of(dataset.id.get_type(), theirs)
-    ):
-        return f"type {ours}", f"{theirs} with another precision, padding, encoding or members"
-    return None
+        if number == h5z.FILTER_SCALEOFFSET:
+            rule = under_scaleoffset(rule, parameters[1], dataset.fillvalue)
+    creation, has_objects = dataset.id.get_create_plist(), found.dtype.hasobject
+    raw = not has_objects and in_memory.equal(found.file_type)
+    # Where a row may widen later, the padding of an edge chunk would show in place of the fill value.
+    padding_shows = any(dim % chunk and limit > dim for dim, chunk, limit in zip(dims, chunks[1:], limits, strict=True))
+    filters_all_chunks = not found.filters or filters_edge_chunks(creation.id)
+    return Layout(
+        where=where,
+        axis=axis,
+        dims=dims,
+        chunks=chunks,
+        max_rows=max_rows,
+        filters=tuple((each.number, each.parameters) for each in found.filters),
+        optional_filters=tuple(optional for *_, optional in read_filters(creation)),
+        rule=replace(rule, shape=dims + rule.shape),
+        file_type=found.file_type,
+        memory_type=in_memory,
+        item_bytes=max(found.file_type.get_size(), 16 if has_objects else 1),
+        fill=b"" if has_objects else fill_bytes(creation, in_memory),
+        raw=raw,
+        direct=raw and filters_all_chunks and not padding_shows and len(chunks) < MOST_AXES,  # see `by_chunk`
+        early=creation.get_alloc_time() != h5d.ALLOC_TIME_INCR,
+    )

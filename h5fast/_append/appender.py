@@ -9,6 +9,7 @@ from h5py._objects import phil
 from h5fast._append.handles import Handles
 from h5fast._append.options import Options
 from h5fast._append.pipeline import Lease, assemble
+from h5fast._append.pytables import mark_indexes_dirty
 from h5fast._append.stream import Stream
 from h5fast._core import AppendMethods, Buffer, Sink, append_method
 from h5fast._description import cannot_grow, describe
@@ -29,18 +30,22 @@ class Stats(NamedTuple):
 class _Appending(AppendMethods):
     __slots__ = ("__weakref__", "_lease", "_shares_pipeline")
 
-    def _open(self, datasets: Sequence[Any], names: tuple[str, ...] | None, strict: bool, options: Options) -> None:
+    def _open(
+        self, datasets: Sequence[Any], names: tuple[str, ...] | None, axis: int, strict: bool, options: Options
+    ) -> None:
         with phil:
-            layouts = [describe(dataset) for dataset in datasets]
+            layouts = [describe(dataset, axis) for dataset in datasets]
             for dataset, layout in zip(datasets, layouts, strict=True):
-                if len(dataset) >= layout.max_rows:
-                    raise cannot_grow(layout.where, layout.dims, len(dataset))
+                if dataset.shape[layout.axis] >= layout.max_rows:
+                    raise cannot_grow(dataset, layout.axis)
             if len({dataset.id for dataset in datasets}) < len(datasets):
                 raise ValueError(f"expected a dataset of its own for each of the columns {names}")
             handles = Handles(datasets, layouts)
             try:
                 sink = Sink()
                 sink.bind(handles.slabs)
+                for dataset in datasets:
+                    mark_indexes_dirty(dataset)
             except BaseException:
                 handles.release()
                 raise
@@ -94,9 +99,10 @@ class _Appending(AppendMethods):
 class Appender(_Appending):
     """Appends rows to one dataset through a buffer.
 
-    `strict` refuses values that would change. `buffer_bytes` bounds the buffer. `threads` workers
-    compress and write (0: the caller does; None: one per core). A call waits `timeout` seconds for
-    room, then raises `BufferFullError`. Rows reach the file within `flush_interval` seconds.
+    The dataset grows along `axis`, and a row has its other axes. `strict` refuses values that would
+    change. `buffer_bytes` bounds the buffer. `threads` workers compress and write (0: the caller does;
+    None: one per core). A call waits `timeout` seconds for room, then raises `BufferFullError`. Rows
+    reach the file within `flush_interval` seconds.
     """
 
     __slots__ = ()
@@ -105,13 +111,14 @@ class Appender(_Appending):
         self,
         dataset: h5py.Dataset,
         *,
+        axis: int = 0,
         strict: bool = True,
         buffer_bytes: int | None = None,
         threads: int | None = 0,
         timeout: float | None = None,
         flush_interval: float | None = None,
     ) -> None:
-        self._open([dataset], None, strict, Options.checked(buffer_bytes, threads, timeout, flush_interval))
+        self._open([dataset], None, axis, strict, Options.checked(buffer_bytes, threads, timeout, flush_interval))
 
     if TYPE_CHECKING:
 
@@ -131,6 +138,7 @@ class TableAppender(_Appending):
         self,
         columns: Mapping[str, h5py.Dataset],
         *,
+        axis: int = 0,
         strict: bool = True,
         buffer_bytes: int | None = None,
         threads: int | None = 0,
@@ -139,7 +147,7 @@ class TableAppender(_Appending):
     ) -> None:
         options = Options.checked(buffer_bytes, threads, timeout, flush_interval)
         names = column_names(columns)
-        self._open([columns[name] for name in names], names, strict, options)
+        self._open([columns[name] for name in names], names, axis, strict, options)
 
     if TYPE_CHECKING:
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import h5py
 from h5py import h5f, h5fd, h5i, h5r
+from h5py._objects import phil
 
 from h5fast._append.store import Store
-from h5fast._core import Slab, Space, file_object
+from h5fast._core import Slab, Space, file_object, flush_file, refuse_after_failure
 from h5fast._os.forks import Guard
 from h5fast._values.layout import Layout
 
@@ -63,10 +64,12 @@ class Handles(Store):
         return file
 
     def flush(self) -> None:
+        for slab in self.slabs:
+            refuse_after_failure(slab.dataset)
         # In the default format, H5Dflush alone leaves a file that no one else can read.
         for file in self._files.values():
             if file.valid:
-                h5f.flush(file)
+                flush_file(file, f"flushing {os.fsdecode(file.name)!r}")
         for slab in self.slabs:
             slab.flushed()
 
@@ -74,8 +77,21 @@ class Handles(Store):
         self.signals.run(lambda: [slab.release_space() for slab in self.slabs])
 
     def release(self) -> None:
+        with phil:
+            self._drop_doubtful_rows()
         self.slabs, self._files = [], {}
         while self._ids:
             self._ids.pop().close()
         for guard in self._guards:
             guard.end()
+
+    def _drop_doubtful_rows(self) -> None:
+        """After a failure inside HDF5, the unflushed rows that it had cached may read as the fill value."""
+        try:
+            for slab in self.slabs:
+                refuse_after_failure(slab.dataset)
+        except OSError:
+            doubtful = [slab.first_cached_row for slab in self.slabs if slab.first_cached_row >= 0]
+            for slab in self.slabs if doubtful else ():
+                with contextlib.suppress(Exception):  # the failure itself has been reported
+                    slab.cut_back(min(doubtful))

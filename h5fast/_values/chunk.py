@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from h5fast._values.filter_pipeline import FilterPipeline
 from h5fast._values.layout import Layout
 
 
@@ -64,6 +65,10 @@ def payloads(chunks: Sequence[Any], layout: Layout) -> list[tuple[Any, int]]:
 
 
 def unfiltered_rows(stored: list[tuple[Any, int]], layout: Layout) -> NDArray[Any]:
-    """Without filters, chunks are simply rows."""
-    data = stored[0][0] if len(stored) == 1 else b"".join(data for data, _ in stored)
+    """The rows in chunks that are not stored as they come: there are no filters, or HDF5 takes no single chunk."""
+    parts = [FilterPipeline(layout).decode(mask, data).tobytes() if layout.filters else data for data, mask in stored]
+    data = parts[0] if len(parts) == 1 else b"".join(parts)
+    if layout.axis:  # in a chunk, the axes before the growing one are outermost
+        shape = (len(parts), math.prod(layout.dims[: layout.axis]), layout.chunks[0], -1)
+        data = np.frombuffer(data, "u1").reshape(shape).swapaxes(1, 2).tobytes()
     return np.frombuffer(data, layout.rule.dtype)

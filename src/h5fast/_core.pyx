@@ -66,6 +66,7 @@ include "chunks/encoder.pxi"
 
 # One dataset; N columns in lock step
 include "write/block.pxi"
+include "write/failures.pxi"
 include "write/slab.pxi"
 include "write/tail.pxi"
 include "write/sink.pxi"

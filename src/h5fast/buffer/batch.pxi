@@ -30,7 +30,7 @@ cdef Block make_batch(list codecs, list values, bint many):
             stored = payloads(chunks, codec.layout)
             count = len(chunks) * codec.layout.chunks[0]
             batch.boundary = math.lcm(batch.boundary, codec.layout.chunks[0])
-            if codec.layout.filters:
+            if codec.layout.filters and codec.layout.by_chunk:
                 encoded = batch.encoded[i] = Encoded(len(stored))
                 for data, mask in stored:
                     encoded.hold(data, mask)

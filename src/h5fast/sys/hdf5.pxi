@@ -28,9 +28,15 @@ bind(&h5.H5Dwrite, "H5Dwrite")
 bind(&h5.H5Dwrite_chunk, "H5Dwrite_chunk")
 bind(&h5.H5Eset_auto2, "H5Eset_auto2")
 bind(&h5.H5Ewalk2, "H5Ewalk2")
+bind(&h5.H5Fflush, "H5Fflush")
 bind(&h5.H5Fget_filesize, "H5Fget_filesize")
+bind(&h5.H5Iget_name, "H5Iget_name")
+bind(&h5.H5Iinc_ref, "H5Iinc_ref")
+bind(&h5.H5Oget_info_by_name, f"H5Oget_info_by_name{2 if h5py.version.hdf5_version_tuple < (1, 12) else 3}")
 bind(&h5.H5Pget_chunk_opts, "H5Pget_chunk_opts")
 bind(&h5.H5Pget_driver_info, "H5Pget_driver_info")
+bind(&h5.H5Pget_fill_value, "H5Pget_fill_value")
+bind(&h5.H5Pget_filter2, "H5Pget_filter2")
 bind(&h5.H5Sclose, "H5Sclose")
 bind(&h5.H5Sget_simple_extent_dims, "H5Sget_simple_extent_dims")
 bind(&h5.H5Sselect_hyperslab, "H5Sselect_hyperslab")
@@ -56,15 +62,41 @@ cdef herr_t collect(unsigned depth, const H5E_error2_t* entry, void* causes) noe
     return 0
 
 
-cdef int raise_error(str where) except -1:
-    """Raise what HDF5's last call reported. The next call would clear it, so nothing may come between."""
-    if PyErr_Occurred():  # from a Python file object, under h5py's driver for those
-        return -1
+cdef int errno_in(str message) except -1:
+    """The errno of the system call that a message of HDF5's reports, or 0."""
+    found = re.search(r"errno\s*=\s*(\d+)", message)
+    return int(found[1]) if found else 0
+
+
+cdef int pending_exception() except -1:
+    return -1 if PyErr_Occurred() else 0
+
+
+cdef object hdf5_error(str where):
+    """What HDF5's last call reported. The next call would clear it, so nothing may come between.
+
+    With no `where`, it is worded as h5py words a failed write.
+    """
+    try:
+        pending_exception()
+    except BaseException as error:  # from a Python file object, under h5py's driver for those
+        return error
     causes = []
     h5.H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, <H5E_walk2_t>collect, <void*>causes)
-    found = re.search(r"errno\s*=\s*(\d+)", " ".join(causes))
-    detail = f"{causes[-1]} ({causes[0]})" if causes else "HDF5 gave no reason"
-    raise OSError(int(found[1]) if found else EIO, f"{where}: {detail}")
+    number, causes = errno_in(" ".join(causes)), causes or ["HDF5 gave no reason"]
+    if where is not None:
+        return OSError(number or EIO, f"{where}: {causes[-1]} ({causes[0]})")
+    message = f"{causes[-1].capitalize()} ({causes[0]})"
+    return OSError(number, message) if number else OSError(message)
+
+
+cdef bint is_failed_io(error) except -1:
+    """Whether `hdf5_error(None)` tells of a system call or a Python file object that failed, and not of a refusal."""
+    return error.__traceback__ is not None or error.errno is not None
+
+
+cdef int raise_error(str where) except -1:
+    raise hdf5_error(where)
 
 
 def file_object(file):
@@ -93,3 +125,41 @@ def filters_edge_chunks(hid_t creation):
     finally:
         unlock()
     return not options & H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS
+
+
+def read_filters(creation):
+    """For each filter in a creation property list: its id, parameters and name, and whether it is optional.
+
+    In older h5py, `get_filter` reads past its room for 16 parameters. HDF5 gives out at most 256.
+    """
+    cdef unsigned parameters[256]
+    cdef char name[257]
+    cdef unsigned flags
+    cdef size_t count
+    cdef int number
+    found = []
+    lock()
+    try:
+        for index in range(creation.get_nfilters()):
+            count, name[0], name[256] = 256, 0, 0
+            number = h5.H5Pget_filter2(creation.id, index, &flags, &count, parameters, 256, name, NULL)
+            if number < 0:
+                raise_error("reading a filter")
+            values = tuple([parameters[i] for i in range(min(count, <size_t>256))])
+            found.append((number, values, name.decode("utf-8", "replace"), bool(flags & H5Z_FLAG_OPTIONAL)))
+    finally:
+        unlock()
+    return found
+
+
+def fill_bytes(creation, memory_type):
+    """The fill value in a creation property list, as one element of a type of fixed size. Zeros if it has none."""
+    cdef bytearray value = bytearray(memory_type.get_size())
+    lock()
+    try:
+        if creation.fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED:
+            if h5.H5Pget_fill_value(creation.id, memory_type.id, <char*>value) < 0:
+                raise_error("reading a fill value")
+    finally:
+        unlock()
+    return bytes(value)

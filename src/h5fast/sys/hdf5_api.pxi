@@ -8,7 +8,10 @@ cdef enum:
     H5S_MAX_RANK = 32
     H5P_DEFAULT = 0
     H5E_DEFAULT = 0
+    H5S_ALL = 0
     H5S_SELECT_SET = 0
+    H5F_SCOPE_LOCAL = 0
+    H5Z_FLAG_OPTIONAL = 1
     H5E_WALK_UPWARD = 0
     H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS = 2
 
@@ -45,9 +48,15 @@ ctypedef struct Functions:
     herr_t (*H5Dwrite_chunk)(hid_t, hid_t, uint32_t, const hsize_t*, size_t, const void*) noexcept nogil
     herr_t (*H5Eset_auto2)(hid_t, H5E_auto2_t, void*) noexcept nogil
     herr_t (*H5Ewalk2)(hid_t, int, H5E_walk2_t, void*) noexcept nogil
+    herr_t (*H5Fflush)(hid_t, int) noexcept nogil
     herr_t (*H5Fget_filesize)(hid_t, hsize_t*) noexcept nogil
+    Py_ssize_t (*H5Iget_name)(hid_t, char*, size_t) noexcept nogil
+    int (*H5Iinc_ref)(hid_t) noexcept nogil
+    herr_t (*H5Oget_info_by_name)(hid_t, const char*, void*, unsigned, hid_t) noexcept nogil
     herr_t (*H5Pget_chunk_opts)(hid_t, unsigned*) noexcept nogil
     const void* (*H5Pget_driver_info)(hid_t) noexcept nogil
+    herr_t (*H5Pget_fill_value)(hid_t, hid_t, void*) noexcept nogil
+    int (*H5Pget_filter2)(hid_t, unsigned, unsigned*, size_t*, unsigned*, size_t, char*, unsigned*) noexcept nogil
     herr_t (*H5Sclose)(hid_t) noexcept nogil
     int (*H5Sget_simple_extent_dims)(hid_t, hsize_t*, hsize_t*) noexcept nogil
     herr_t (*H5Sselect_hyperslab)(

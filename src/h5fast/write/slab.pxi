@@ -1,8 +1,10 @@
 # Grows and writes one dataset. Every method needs h5py's lock.
+#
+# Shapes and origins have the growing axis first, as rows in memory do, until they are handed to HDF5.
 
 cdef enum:
     INDEX_NODE = 16 << 10  # what one write may add to a small chunk index
-    MOST_CACHED = 256 << 10
+    MOST_CACHED = 256 << 10  # past this many bytes in HDF5's chunk cache, the dataset is flushed
 
 
 cdef class Slab:
@@ -20,12 +22,14 @@ cdef class Slab:
     cdef hid_t id, file_id, memory_type, memory_space, file_space
     cdef Tiling tiling
     cdef Encoder encoder
-    cdef bint direct, filtered, has_objects, live
+    cdef bint direct, by_chunk, filtered, has_objects, live
     cdef uint32_t unfiltered  # the mask of a chunk that skipped every filter
     cdef hsize_t dims[H5S_MAX_RANK]
     cdef Py_ssize_t max_rows, chunk_overhead
+    # What went into HDF5's chunk cache since it was last emptied, and so has no place in the file yet.
     cdef int64_t cached_bytes, staged_cached_bytes
-    cdef Py_ssize_t cached_bands
+    cdef Py_ssize_t cached_bands  # the bands before this one are counted already
+    cdef readonly Py_ssize_t first_cached_row  # or -1
 
     # The write that `stage` has prepared: `head` rows, then whole bands, then the rest.
     cdef Py_ssize_t start, count, head, bands
@@ -44,7 +48,8 @@ cdef class Slab:
         self.id, self.file_id, self.memory_type = dataset.id, file.id, layout.memory_type.id
         self.tiling = Tiling(layout)
         self.encoder = find_encoder(layout)
-        self.direct, self.filtered = layout.direct, bool(layout.filters)
+        self.direct, self.by_chunk, self.filtered = layout.direct, layout.by_chunk, bool(layout.filters)
+        self.first_cached_row = -1
         self.unfiltered = (1 << len(layout.filters)) - 1
         self.has_objects = layout.rule.dtype.hasobject
         self.max_rows = layout.max_rows
@@ -66,9 +71,19 @@ cdef class Slab:
                 return raise_error(self.where)
         return 0
 
+    cdef int check_write(self, int64_t status) except -1 nogil:
+        """`check`, for a call in which HDF5 may have lost cached rows. A live dataset has no cache."""
+        if status < 0:
+            with gil:
+                error = hdf5_error(self.where)
+                raise error if self.live else note_failure(self.dataset, error)
+        return 0
+
     cdef Py_ssize_t measure(self) except -2:
         """The number of rows now, or -1 if someone has resized another axis."""
         cdef hsize_t dims[H5S_MAX_RANK]
+        cdef hsize_t expected[H5S_MAX_RANK]
+        cdef int axis = self.tiling.axis
         cdef hid_t space = h5.H5Dget_space(self.id)
         if space < 0 and not self.dataset.valid:
             raise ValueError(f"{self.where}: its file is closed")
@@ -77,10 +92,9 @@ cdef class Slab:
             self.check(h5.H5Sget_simple_extent_dims(space, dims, NULL))
         finally:
             h5.H5Sclose(space)
-        if memcmp(&dims[1], &self.dims[1], (self.tiling.rank - 1) * sizeof(hsize_t)):
-            return -1
-        self.dims[0] = dims[0]
-        return dims[0]
+        self.dims[0] = dims[axis]
+        self.tiling.to_file_order(self.dims, expected)
+        return -1 if memcmp(dims, expected, self.tiling.rank * sizeof(hsize_t)) else dims[axis]
 
     cdef int64_t end_of_file(self) except -1 nogil:
         cdef hsize_t size
@@ -97,39 +111,80 @@ cdef class Slab:
         return 0 if self.space is None else self.space.release(self.end_of_file(), keep)
 
     cdef int resize(self, Py_ssize_t length) except -1 nogil:
+        cdef hsize_t extent[H5S_MAX_RANK]
         self.dims[0] = length
-        return self.check(h5.H5Dset_extent(self.id, self.dims))
+        self.tiling.to_file_order(self.dims, extent)
+        return self.check_write(h5.H5Dset_extent(self.id, extent))
 
     cdef int write_rows(self, Py_ssize_t start, Py_ssize_t count, const char* rows) except -1 nogil:
         """The general path: any rows within the extent, through HDF5's conversion, cache and filters."""
-        cdef hsize_t origin[H5S_MAX_RANK]
-        cdef hsize_t shape[H5S_MAX_RANK]
-        cdef int rank = self.tiling.rank
+        cdef char* reordered
+        if self.first_cached_row < 0:
+            self.first_cached_row = start
         if self.has_objects:
             with gil:
                 return self.write_objects(start, count, rows)
+        if not self.tiling.axis or count == 1:
+            return self.write_in_file_order(start, count, rows)
+        reordered = <char*>malloc(count * self.tiling.row_bytes)
+        if not reordered:
+            raise MemoryError
+        try:
+            self.tiling.interleave(rows, count, reordered)
+            return self.write_in_file_order(start, count, reordered)
+        finally:
+            free(reordered)
+
+    cdef int write_in_file_order(self, Py_ssize_t start, Py_ssize_t count, const char* data) except -1 nogil:
+        cdef hsize_t origin[H5S_MAX_RANK]
+        cdef hsize_t shape[H5S_MAX_RANK]
+        cdef int rank = self.tiling.rank, axis = self.tiling.axis
+        self.tiling.to_file_order(self.dims, shape)
+        self.check(h5.H5Sset_extent_simple(self.file_space, rank, shape, NULL))
         memset(origin, 0, rank * sizeof(hsize_t))
-        memcpy(shape, self.dims, rank * sizeof(hsize_t))
-        origin[0], shape[0] = start, count
+        origin[axis], shape[axis] = start, count
         self.check(h5.H5Sset_extent_simple(self.memory_space, rank, shape, NULL))
-        self.check(h5.H5Sset_extent_simple(self.file_space, rank, self.dims, NULL))
         self.check(h5.H5Sselect_hyperslab(self.file_space, H5S_SELECT_SET, origin, NULL, shape, NULL))
-        return self.check(
-            h5.H5Dwrite(self.id, self.memory_type, self.memory_space, self.file_space, H5P_DEFAULT, rows)
+        return self.check_write(
+            h5.H5Dwrite(self.id, self.memory_type, self.memory_space, self.file_space, H5P_DEFAULT, data)
         )
 
     cdef int write_objects(self, Py_ssize_t start, Py_ssize_t count, const char* rows) except -1:
         """Variable-length values are Python objects, which only h5py's own write converts."""
-        shape = (count, *self.layout.dims)
+        cdef int axis = self.tiling.axis
         first = (rows - cnp.PyArray_BYTES(self.array)) // self.array.itemsize
         values = self.array.reshape(-1)[first:first + count * self.tiling.row_bytes // self.array.itemsize]
+        if axis:
+            values = np.ascontiguousarray(np.moveaxis(values.reshape(count, *self.layout.rule.shape), 0, axis))
+        shape = (*self.layout.dims[:axis], count, *self.layout.dims[axis:])
         selection = self.dataset.get_space()
-        selection.select_hyperslab((start, *[0] * len(self.layout.dims)), shape)
-        self.dataset.write(h5s.create_simple(shape), selection, values, self.layout.memory_type)
+        selection.select_hyperslab(tuple([start if i == axis else 0 for i in range(len(shape))]), shape)
+        try:
+            self.dataset.write(h5s.create_simple(shape), selection, values, self.layout.memory_type)
+        except OSError as error:
+            raise note_failure(self.dataset, error)
+        return 0
+
+    cdef int locate_chunk(self, const hsize_t* origin, hsize_t* in_file) except -1 nogil:
+        """The coordinates for one of HDF5's calls on a single chunk. Every such call must get them here."""
+        if not self.by_chunk:
+            with gil:
+                raise TypeError(f"{self.where}: HDF5 cannot write single chunks of {self.tiling.rank} axes")
+        self.tiling.to_file_order(origin, in_file)
         return 0
 
     cdef int write_chunk(self, const hsize_t* origin, Stored chunk) except -1 nogil:
-        return self.check(h5.H5Dwrite_chunk(self.id, H5P_DEFAULT, chunk.mask, origin, chunk.size, chunk.data))
+        cdef hsize_t in_file[H5S_MAX_RANK]
+        self.locate_chunk(origin, in_file)
+        return self.check_write(h5.H5Dwrite_chunk(self.id, H5P_DEFAULT, chunk.mask, in_file, chunk.size, chunk.data))
+
+    cdef int write_chunk_anew(self, const hsize_t* origin, Stored chunk) except -1 nogil:
+        """`write_chunk`, but into new space and with the new filter mask recorded, whatever chunk is there now.
+
+        HDF5 does both only if the chunk's size changes, so a stand-in of another size goes first.
+        """
+        self.write_chunk(origin, Stored(b"--", 1 + (chunk.size == 1), chunk.mask))
+        return self.write_chunk(origin, chunk)
 
     cdef int forget_chunk(self, Py_ssize_t start) except -1 nogil:
         """Make HDF5 forget the last chunk, at row `start`, by asking after another.
@@ -138,12 +193,14 @@ cdef class Slab:
         mask, and would misread it. The extent may grow, to hold that other: the caller sets it after.
         """
         cdef hsize_t origin[H5S_MAX_RANK]
+        cdef hsize_t in_file[H5S_MAX_RANK]
         cdef hsize_t size
         memset(origin, 0, sizeof(origin))
         if self.tiling.chunk_rows < self.max_rows - start:  # the next is surely not in the chunk cache
             origin[0] = start + self.tiling.chunk_rows
             self.resize(origin[0] + 1)
-        h5.H5Dget_chunk_storage_size(self.id, origin, &size)  # fails if there is none, which serves too
+        self.locate_chunk(origin, in_file)
+        h5.H5Dget_chunk_storage_size(self.id, in_file, &size)  # fails if there is none, which serves too
         return 0
 
     cdef int64_t stage(self, Block block, Py_ssize_t column, Py_ssize_t start, Py_ssize_t count) except -1:
@@ -151,6 +208,7 @@ cdef class Slab:
         cdef Py_ssize_t band = self.tiling.chunk_rows, tiles = self.tiling.tiles, skip, i
         cdef Encoded encoded = block.encoded[column]
         cdef int64_t cost
+        refuse_after_failure(self.dataset)
         self.start, self.count = start, count
         self.head = min(count, (band - start % band) % band)
         self.bands = (count - self.head) // band
@@ -171,7 +229,7 @@ cdef class Slab:
                     cost += self.chunks[i].size
         if self.bands and not self.chunks and (self.filtered or not self.direct):
             self.head, self.bands, cost = count, 0, 0
-        elif self.bands and self.tiling.last_cut and self.scratch is None:
+        elif self.bands and self.tiling.run_axis and self.scratch is None:
             self.scratch = np.empty(self.tiling.chunk_bytes, np.uint8)
             self.tile = cnp.PyArray_BYTES(self.scratch)
         cost += self.bands * tiles * self.chunk_overhead + self.stage_edges()
@@ -231,10 +289,9 @@ cdef class Slab:
         cdef Py_ssize_t band = self.tiling.chunk_rows
         if chunk.mask:
             if chunk.mask == self.unfiltered and band >= self.max_rows - <Py_ssize_t>origin[0]:
-                return self.write_rows(origin[0], band, chunk.data)  # `forget_chunk` has no next one to ask after
-            # HDF5 records a mask only if the size changes, and early allocation may have put a chunk
-            # of this very size here.
-            self.write_chunk(origin, Stored(b"--", 1 + (chunk.size == 1), chunk.mask))
+                # `forget_chunk` would have no next chunk to ask after, so let HDF5 filter this one.
+                return self.write_in_file_order(origin[0], band, chunk.data)
+            return self.write_chunk_anew(origin, chunk)  # early allocation may have put one of this size here
         return self.write_chunk(origin, chunk)
 
     cdef int put_edge(self, Py_ssize_t start, Py_ssize_t count, const char* rows) except -1 nogil:
@@ -250,7 +307,7 @@ cdef class Slab:
         # Emptying the cache now and then keeps the space held for it small. Doing so just as a band
         # ends avoids compressing that band twice.
         if self.live or (self.cached_bytes > MOST_CACHED and end // band > self.start // band):
-            self.check(h5.H5Dflush(self.id))
+            self.check_write(h5.H5Dflush(self.id))
             self.settle()
         return 0
 
@@ -262,7 +319,7 @@ cdef class Slab:
         """Note that HDF5 has nothing cached for this dataset."""
         if self.space is not None:
             self.space.cached_bytes -= self.cached_bytes
-        self.cached_bytes = 0
+        self.cached_bytes, self.first_cached_row = 0, -1
         if self.filtered:  # a part-filled chunk will move when it is written again
             self.cached_bands = 0
 
@@ -270,6 +327,11 @@ cdef class Slab:
         """Take back a write that failed, so that no zero row stays."""
         self.cached_bands = 0
         return self.resize(self.start)
+
+    def cut_back(self, Py_ssize_t length):
+        """Drop the rows from `length` on, unless someone else has appended since this slab did."""
+        if length < self.measure() <= self.start + self.count:
+            self.resize(length)
 
     cdef void unstage(self) noexcept:
         self.array = self.encoded = None
