@@ -6,6 +6,7 @@ from h5fast import _pickles, caffe, dask
 from h5fast._append.appender import Appender, TableAppender
 from h5fast._append.columns import Column, create_dataset
 from h5fast._append.dataset import Dataset
+from h5fast._append.file import File
 from h5fast._errors import BufferFullError, DatasetFullError, FileBusyError, WriterLostError
 from h5fast._record.follow import follow
 from h5fast._record.recorder import Recorder
@@ -20,6 +21,7 @@ __all__ = [
     "Column",
     "Dataset",
     "DatasetFullError",
+    "File",
     "FileBusyError",
     "Recorder",
     "Recovery",

@@ -78,5 +78,7 @@ include "buffer/queue.pxi"
 include "buffer/buffer.pxi"
 
 # The compiled methods of Dataset and the appenders
+include "api/hyperslab.pxi"
+include "api/lookup.pxi"
 include "api/dataset.pxi"
 include "api/appender.pxi"

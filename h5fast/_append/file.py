@@ -1,0 +1,182 @@
+"""`File`: an h5py file that hands out h5fast's datasets, and finds those that a loop writes to quickly.
+
+Every object is made by h5py's own method, and then given the class from here that extends its own.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import h5py
+from h5py import h5i
+from h5py._hl.dims import DimensionManager, DimensionProxy
+from h5py._objects import phil
+
+from h5fast._append.dataset import Dataset
+from h5fast._core import HeldDataset, flush_checked
+
+MOST_HELD = 64  # each has a chunk cache of its own
+
+
+class _Origin:
+    """Shared by a `File` and all that it hands out. It holds the datasets open that are written again and again.
+
+    h5py opens a dataset for each `file[name]`, and closing it writes out and forgets its cached chunks.
+    `held` has None for a lookup that was written once, and from the second time on the open dataset, with
+    the attributes of an object for it. A lookup still asks HDF5 each time where the name leads.
+    """
+
+    def __init__(self, file_number: Any) -> None:
+        self._file_number = file_number
+        self.held: dict[tuple[bytes, str | bytes], tuple[HeldDataset, dict[str, Any]] | None] = {}
+
+    def adopt(self, found: Any) -> Any:
+        if (extended := _EXTENDED.get(type(found))) is not None:
+            found.__class__ = extended
+            found._origin = self
+        return found
+
+    def note_write(self, dataset: Dataset) -> None:
+        lookup, writer = dataset._lookup, dataset._writer
+        if lookup is None or writer is None:
+            return
+        if lookup not in self.held:
+            if len(self.held) >= MOST_HELD:
+                del self.held[next(iter(self.held))]
+            self.held[lookup] = None
+        # Left open, a dataset must not keep another file open, or show values that its filters have yet to round.
+        elif (
+            writer.lossless and dataset.id.fileno == self._file_number and not (dataset.is_virtual or dataset.external)
+        ):
+            held = HeldDataset(dataset.id, dataset._e(lookup[1]))
+            self.held[lookup] = held, {**vars(_H5PY_DATASET(held.id)), "_writer": writer}
+
+    def find(self, group: "Group", name: str | bytes) -> Dataset | None:
+        """A new object for the dataset that is held under `name`, if that name still leads to it."""
+        lookup = group._path, name
+        if (entry := self.held.get(lookup)) is None:
+            return None
+        if (own_id := entry[0].open(group._id)) is None:
+            with phil:
+                self.held.pop(lookup, None)
+            return None
+        dataset = Dataset.__new__(Dataset)
+        dataset.__dict__ = {**entry[1], "_id": own_id, "_origin": self}
+        return dataset
+
+    def release(self) -> None:
+        with phil:
+            self.held.clear()
+
+
+class Group(h5py.Group):
+    """A group of a `File`."""
+
+    @cached_property
+    def _origin(self) -> _Origin:
+        return _Origin(self.id.fileno if self.id.valid else None)
+
+    @cached_property
+    def _path(self) -> bytes:
+        """Only tells the lookups of one group from those of another, so it may go stale."""
+        return (self.id.valid and h5i.get_name(self.id)) or b""
+
+    def __getitem__(self, name: Any) -> Any:
+        origin, by_name = self._origin, isinstance(name, (str, bytes))
+        if by_name and origin.held and (dataset := origin.find(self, name)) is not None:
+            return dataset
+        found = origin.adopt(super().__getitem__(name))
+        if by_name and type(found) is Dataset and not found._readonly:
+            found._lookup = self._path, name
+        return found
+
+    def get(self, name: Any, default: Any = None, *args: Any, **options: Any) -> Any:
+        """Retrieve an item or other information, as h5py does."""
+        if args or options:
+            found = super().get(name, default, *args, **options)
+            return found if found is default else self._origin.adopt(found)
+        try:
+            return self[name]
+        except KeyError:
+            return default
+
+    def __delitem__(self, name: Any) -> None:
+        self._origin.release()  # HDF5 frees a dataset's space only once it is closed
+        super().__delitem__(name)
+
+    def create_group(self, *args: Any, **options: Any) -> Any:
+        """Create and return a new subgroup, as h5py does."""
+        return self._origin.adopt(super().create_group(*args, **options))
+
+    def create_dataset(self, *args: Any, **options: Any) -> Any:
+        """Create a dataset as h5py does, and return it as an `h5fast.Dataset`."""
+        return self._origin.adopt(super().create_dataset(*args, **options))
+
+    def create_virtual_dataset(self, *args: Any, **options: Any) -> Any:
+        """Create a virtual dataset as h5py does, and return it as an `h5fast.Dataset`."""
+        return self._origin.adopt(super().create_virtual_dataset(*args, **options))
+
+    def require_dataset(self, *args: Any, **options: Any) -> Any:
+        """Open or create a dataset as h5py does, and return it as an `h5fast.Dataset`."""
+        if any(option.startswith("rdcc_") for option in options):  # HDF5 ignores those for a dataset that is open
+            self._origin.release()
+        return self._origin.adopt(super().require_dataset(*args, **options))
+
+    @property
+    def file(self) -> "File":
+        """Return a File instance associated with this object"""
+        return self._origin.adopt(super().file)
+
+
+class File(Group, h5py.File):
+    """An `h5py.File`, with the same arguments. Every dataset that it or its groups hand out is an `h5fast.Dataset`."""
+
+    def flush(self) -> None:
+        """Flush the file, as h5py does. After a write to it has failed, rows may be gone, so this raises."""
+        flush_checked(self._id, super().flush)
+
+    def close(self) -> None:
+        """Close the file. All open objects become invalid"""
+        self._origin.release()
+        super().close()
+
+    @property
+    def swmr_mode(self) -> bool:
+        """Controls single-writer multiple-reader mode"""
+        return super().swmr_mode
+
+    @swmr_mode.setter
+    def swmr_mode(self, value: bool) -> None:
+        # HDF5 reopens every open dataset here, and older releases fail on one that is open twice.
+        self._origin.release()
+        _H5PY_FILE.swmr_mode.fset(self, value)
+
+
+class _Dimensions(DimensionManager):
+    _origin: _Origin
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._origin.adopt(super().__getitem__(index))
+
+
+class _Dimension(DimensionProxy):
+    _origin: _Origin
+
+    def __getitem__(self, item: Any) -> Any:
+        return self._origin.adopt(super().__getitem__(item))
+
+    def items(self) -> list[tuple[str, Dataset]]:
+        return [(name, self._origin.adopt(scale)) for name, scale in super().items()]
+
+    def __hash__(self) -> int:
+        return hash(DimensionProxy(self._id, self._dimension))  # h5py's includes the class, and decides equality
+
+
+# Taken now, as a program may go on to replace `h5py.File` by ours.
+_H5PY_FILE, _H5PY_DATASET = h5py.File, h5py.Dataset
+_EXTENDED: dict[type, type] = {
+    h5py.File: File,
+    h5py.Group: Group,
+    h5py.Dataset: Dataset,
+    DimensionManager: _Dimensions,
+    DimensionProxy: _Dimension,
+}
