@@ -19,7 +19,9 @@ from h5fast._arguments import one_of, optional_count
 from h5fast._core import Sink, append_method
 from h5fast._format.overlay import Overlay
 from h5fast._os.drafts import Draft, put_file
-from h5fast._os.locks import Lock, StrPath, claim, exists, resolve
+from h5fast._os.durability import Durability
+from h5fast._os.files import StrPath, exists, resolve
+from h5fast._os.locks import Lock, claim
 from h5fast._runs.open_file import OpenFile
 from h5fast._runs.series import Series, part_name, parts_in
 from h5fast._runs.streams import Streams
@@ -120,7 +122,7 @@ class _List:
         self._lines = lines if mode == "a" else []
         self._next = max(shards, default=-1) + 1 if mode == "a" else 0
         self.earlier = sum(self._rows_in(line) for line in self._lines)
-        self._lock: Lock = put_file(self._path, self._text(), replace=old is not None)
+        self._lock: Lock = put_file(self._path, self._text(), Durability(), replace=old is not None)
         self._shown = len(self._lines)
         undo.callback(self._lock.release)
         if old:
@@ -145,14 +147,14 @@ class _List:
 
     def end(self, part: OpenFile) -> None:
         if any(part.rows.values()):
-            self._draft.publish(replace=False)
+            self._draft.publish(Durability(), replace=False)
             self._lines.append(part_name(self._spelled, ".h5", self._next))
             self._next += 1
         self._draft.drop()
 
     def show(self, closing: bool) -> None:
         if self._shown != len(self._lines):
-            self._lock, old = put_file(self._path, self._text(), replace=True), self._lock
+            self._lock, old = put_file(self._path, self._text(), Durability(), replace=True), self._lock
             old.release()
             self._shown = len(self._lines)
 

@@ -12,7 +12,7 @@ import numpy as np
 from h5fast._append.appender import Appender, column_names
 from h5fast._append.columns import Column, create, memory_file
 from h5fast._format.marker import Marker, join
-from h5fast._os.locks import StrPath, exists, resolve
+from h5fast._os.files import StrPath, exists, resolve
 from h5fast._record.stitch import stitch
 from h5fast._runs.series import part_name, parts_in, split_name
 

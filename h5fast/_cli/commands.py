@@ -14,7 +14,7 @@ import numpy as np
 from h5fast._append.columns import Column, bytes_of_row
 from h5fast._cli.info import info
 from h5fast._cli.piping import pump, stop_signals
-from h5fast._os.locks import resolve
+from h5fast._os.files import resolve
 from h5fast._record.recorder import Recorder
 from h5fast._record.recover import recover
 from h5fast._record.stitch import stitch

@@ -8,7 +8,8 @@ import h5py
 
 from h5fast._description import filters_of
 from h5fast._format.marker import read_marker
-from h5fast._os.locks import is_at, is_edited, is_live
+from h5fast._os.files import is_at
+from h5fast._os.locks import is_edited, is_live
 from h5fast._runs.parts import part_path
 from h5fast._runs.reading import Reader
 from h5fast._runs.virtual import source_files

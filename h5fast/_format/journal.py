@@ -15,7 +15,8 @@ import h5py
 from h5fast._core import PAGE
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import JOURNALLED, Superblock, find_superblock
-from h5fast._os.locks import Lock, write_at
+from h5fast._os.files import write_at
+from h5fast._os.locks import Lock
 from h5fast._os.signals import signals_deferred
 from h5fast._repair.plan import Damage, Plan, number
 

@@ -1,17 +1,24 @@
 """Files that appear whole or not at all: each is written under a hidden name, locked, and then renamed."""
 
 import contextlib
+import hashlib
 import os
 import time
 from collections.abc import Iterator
 
 from h5fast._errors import FileBusyError
-from h5fast._os.locks import Lock, busy, exists, is_at, is_live, write_at
+from h5fast._os.durability import Durability
+from h5fast._os.files import copy_mode, is_at, open_to_read, remove, rename, truncate, write_at
+from h5fast._os.locks import Lock, busy, is_live
+
+_LONGEST_NAME = 255
 
 
 def draft_path(path: str) -> str:
     """Where a new version of `path` is written. The name is fixed, so what a kill leaves is reused."""
     folder, name = os.path.split(path)
+    if len(os.fsencode(f".{name}.new")) > _LONGEST_NAME:
+        name = hashlib.sha256(os.fsencode(name)).hexdigest()
     return os.path.join(folder, f".{name}.new")
 
 
@@ -19,7 +26,7 @@ def remove_draft(path: str) -> bool:
     """Remove what a killed writer left of a new `path`, if anything."""
     try:
         with Lock(draft_path(path), writer=False) as lock:
-            os.unlink(lock.path)
+            remove(lock.path)
     except (FileNotFoundError, FileBusyError):
         return False
     return True
@@ -41,7 +48,7 @@ class Draft(Lock):
                 time.sleep(0.005)
         with self.or_drop():
             write_at(self.fd, 0, image)
-            os.ftruncate(self.fd, len(image))
+            truncate(self.fd, len(image))
 
     @contextlib.contextmanager
     def or_drop(self) -> Iterator[None]:
@@ -53,33 +60,29 @@ class Draft(Lock):
             raise
 
     def drop(self) -> None:
-        if not self._file.closed and is_at(self.fd, draft_path(self.target)):
-            os.unlink(draft_path(self.target))
+        if not self.released and is_at(self.fd, draft_path(self.target)):
+            remove(draft_path(self.target))
         self.release()
 
-    def publish(self, *, replace: bool, fsync: bool = False) -> "Draft":
-        """Rivals for `target` all need this draft's lock, so none can slip in after the check."""
-        if not replace and os.path.lexists(self.target):
-            with open(self.target, "rb") as file:
-                raise busy(self.target) if is_live(file.fileno()) else exists(self.target, "the file exists")
+    def publish(self, durability: Durability, *, replace: bool) -> "Draft":
+        """The content reaches the device before the name does, so a power cut leaves the old file or the new."""
         if replace:
-            with contextlib.suppress(FileNotFoundError, PermissionError):
-                os.fchmod(self.fd, os.stat(self.target).st_mode & 0o777)
-        if fsync:
-            os.fsync(self.fd)
-        os.replace(self.path, self.target)
+            copy_mode(self.target, self.fd)
+        durability.sync(self.fd, self.target)
+        try:
+            rename(self.path, self.target, replace=replace)
+        except FileExistsError:
+            with contextlib.suppress(FileNotFoundError), open_to_read(self.target) as file:
+                if is_live(file.fileno()):
+                    raise busy(self.target) from None
+            raise
         self.path = self.target
-        if fsync:
-            folder = os.open(os.path.dirname(self.target), os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+        durability.sync_name(self.target)
         return self
 
 
-def put_file(path: str, image: bytes, *, replace: bool, fsync: bool = False, writer: bool = True) -> Lock:
+def put_file(path: str, image: bytes, durability: Durability, *, replace: bool, writer: bool = True) -> Lock:
     """Make `image` the file at `path`, in one step and already locked."""
     draft = Draft(path, image, writer=writer)
     with draft.or_drop():
-        return draft.publish(replace=replace, fsync=fsync)
+        return draft.publish(durability, replace=replace)

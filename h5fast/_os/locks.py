@@ -7,16 +7,15 @@ leaves nothing behind, and can be probed without being taken.
 import errno
 import fcntl
 import os
+import signal
 import struct
 import sys
-from typing import Any
 
 from h5py._objects import phil
 
 from h5fast._errors import FileBusyError
+from h5fast._os.files import exists, is_at, open_file, open_to_read, remove
 from h5fast._os.forks import Guard
-
-StrPath = str | os.PathLike[str]
 
 _FLOCK = struct.Struct("@hhqqi4x")  # type, whence, start, length, pid
 # Far past any data, for file systems whose locks are mandatory. Whoever changes the file locks
@@ -24,11 +23,6 @@ _FLOCK = struct.Struct("@hhqqi4x")  # type, whence, start, length, pid
 _OWNER_BYTE = 2**62
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 _MODE_X = "the file exists, and the mode is 'x'; 'a' goes on in it, even after a crash, and 'w' replaces it"
-
-
-def resolve(path: StrPath) -> str:
-    """`path`, proof against a later change of directory, and the target if it is a link."""
-    return os.path.realpath(os.fsdecode(path))
 
 
 def _fcntl(fd: int, command: str, kind: int, start: int, length: int) -> int:
@@ -39,42 +33,43 @@ def _fcntl(fd: int, command: str, kind: int, start: int, length: int) -> int:
 
 
 def is_live(fd: int) -> bool:
-    """Whether a writer of rows holds the file."""
-    return _fcntl(fd, "F_OFD_GETLK", fcntl.F_RDLCK, _OWNER_BYTE + 1, 1) != fcntl.F_UNLCK
+    """Whether one of h5fast's writers of rows holds the file. Where there are no locks, none can."""
+    try:
+        return _fcntl(fd, "F_OFD_GETLK", fcntl.F_RDLCK, _OWNER_BYTE + 1, 1) != fcntl.F_UNLCK
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        return False
 
 
 def is_edited(fd: int) -> bool:
     """Whether HDF5's own lock shows that some program has the file open to write, outside SWMR mode."""
     try:
         fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
+    except OSError as error:
+        if error.errno not in (*_NO_LOCKS, errno.EWOULDBLOCK):
+            raise
+        return error.errno == errno.EWOULDBLOCK
     fcntl.flock(fd, fcntl.LOCK_UN)
     return False
 
 
-def is_at(fd: int, path: str) -> bool:
-    """Whether `path` still names the file that `fd` has open."""
+def has_writer(fd: int) -> bool:
+    """Whether any process has the file open to write, which finds a writer that holds no lock.
+
+    `fd` must be read-only. The system tells only the file's owner, and root: for others this is false.
+    """
     try:
-        return os.path.samestat(os.fstat(fd), os.stat(path))
-    except FileNotFoundError:
-        return False
-
-
-def write_at(fd: int, offset: int, data: Any) -> None:
-    """Write all of `data`, which one system call need not."""
-    view = memoryview(data)
-    while view:
-        count = os.pwrite(fd, view, offset)
-        view, offset = view[count:], offset + count
+        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)  # an opener breaks the lease, and SIGIO would kill us
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        return error.errno == errno.EAGAIN
+    fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    return False
 
 
 def busy(path: str) -> FileBusyError:
     return FileBusyError(errno.EBUSY, "a live writer holds the file", path)
-
-
-def exists(path: str, why: str) -> FileExistsError:
-    return FileExistsError(errno.EEXIST, why, path)
 
 
 class Lock:
@@ -85,7 +80,7 @@ class Lock:
         flags = os.O_RDWR | (os.O_CREAT | os.O_NOFOLLOW if create else 0)
         while True:
             with phil:  # no fork may come between the descriptor and its guard
-                self._file = open(os.open(path, flags, 0o666), "r+b", buffering=0)  # noqa: SIM115
+                self._file = open_file(path, flags)
                 self.fd = self._file.fileno()
                 self._guard = Guard(os.fstat(self.fd))
             try:
@@ -96,7 +91,7 @@ class Lock:
                 self._close()
                 if error.errno in _NO_LOCKS:
                     if create:  # no one can be using a draft here
-                        os.unlink(path)
+                        remove(path)
                     raise OSError(error.errno, f"cannot be locked here: {error.strerror}", path) from None
                 raise busy(path) if error.errno in (errno.EAGAIN, errno.EACCES) else error from None
             if is_at(self.fd, path):
@@ -107,8 +102,12 @@ class Lock:
         self._file.close()
         self._guard.end()
 
+    @property
+    def released(self) -> bool:
+        return self._file.closed
+
     def release(self) -> None:
-        if not self._file.closed:
+        if not self.released:
             # Closing is not enough: a child that is just being forked shares the lock.
             _fcntl(self.fd, "F_OFD_SETLK", fcntl.F_UNLCK, _OWNER_BYTE, 2)
             self._close()
@@ -125,7 +124,7 @@ def claim(path: str, mode: str) -> Lock | None:
     try:
         if mode != "x":
             return Lock(path)
-        with open(path, "rb") as file:
+        with open_to_read(path) as file:
             raise (busy(path) if is_live(file.fileno()) else exists(path, _MODE_X))
     except FileNotFoundError:
         if not os.path.isdir(os.path.dirname(path)):

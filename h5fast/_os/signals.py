@@ -1,12 +1,13 @@
 """Holds signals back from work that must not stop halfway."""
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
 from typing import Any
 
-_SIGNALS = signal.valid_signals()
+_SIGNALS = [int(number) for number in signal.valid_signals()]
 
 
 @contextlib.contextmanager
@@ -18,13 +19,14 @@ def signals_deferred() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    handlers = {number: handler for number in _SIGNALS if callable(handler := signal.getsignal(number))}
+    # `signal` wraps these two functions to convert to and from enums, which takes ten times as long.
+    handlers = {number: handler for number in _SIGNALS if callable(handler := _signal.getsignal(number))}
     arrived: dict[Any, Any] = {}
     try:
         with contextlib.ExitStack() as restore:
             for number, handler in handlers.items():
-                restore.callback(signal.signal, number, handler)
-                signal.signal(number, arrived.__setitem__)
+                restore.callback(_signal.signal, number, handler)
+                _signal.signal(number, arrived.__setitem__)
             yield
     finally:
         for number, frame in arrived.items():

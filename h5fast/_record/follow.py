@@ -13,7 +13,8 @@ from h5fast._arguments import seconds, whole_number
 from h5fast._errors import WriterLostError
 from h5fast._format.marker import Marker, join, read_marker
 from h5fast._format.superblock import OPEN_TO_WRITE
-from h5fast._os.locks import StrPath, is_at, is_edited, is_live, resolve
+from h5fast._os.files import StrPath, is_at, resolve
+from h5fast._os.locks import is_edited, is_live
 from h5fast._runs.parts import part_path
 from h5fast._runs.reading import Reader
 from h5fast._runs.virtual import missing_parts

@@ -10,7 +10,7 @@ from h5fast._append.options import Options
 from h5fast._append.pipeline import assemble
 from h5fast._append.stream import Stream
 from h5fast._arguments import one_of, optional_count
-from h5fast._os.locks import StrPath, resolve
+from h5fast._os.files import StrPath, resolve
 from h5fast._runs.opening import Opening
 from h5fast._runs.streams import Hook, Streams
 

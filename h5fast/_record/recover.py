@@ -4,7 +4,8 @@ import os
 from dataclasses import dataclass
 
 from h5fast._os.drafts import remove_draft
-from h5fast._os.locks import Lock, StrPath, resolve
+from h5fast._os.files import StrPath, resolve
+from h5fast._os.locks import Lock
 from h5fast._repair.survey import survey
 from h5fast._runs.parts import Run
 from h5fast._runs.virtual import missing_parts, source_files

@@ -12,7 +12,9 @@ from h5fast._description import misfit
 from h5fast._format.marker import Marker, read_marker
 from h5fast._format.overlay import Overlay
 from h5fast._os.drafts import put_file
-from h5fast._os.locks import StrPath, busy, claim, exists, is_edited, is_live, resolve
+from h5fast._os.durability import Durability
+from h5fast._os.files import StrPath, exists, resolve
+from h5fast._os.locks import busy, claim, is_edited, is_live
 from h5fast._runs.reading import Reader
 from h5fast._runs.virtual import MANY_PARTS, master_image, missing_parts, source_files, warn_of_many_parts
 
@@ -44,7 +46,7 @@ def stitch(path: StrPath, parts: Iterable[StrPath], *, interleave: bool = False)
             with Reader(path) as reader:
                 if getattr(reader.marker_or_none(), "kind", None) != "stitched":
                     raise exists(path, "the file exists, and stitch did not make it")
-        put_file(path, image, replace=old is not None, writer=False).release()
+        put_file(path, image, Durability(), replace=old is not None, writer=False).release()
     finally:
         if old:
             old.release()

@@ -5,7 +5,7 @@ import os
 
 from h5fast._core import PAGE, checksum
 from h5fast._format.overlay import Overlay
-from h5fast._os.locks import write_at
+from h5fast._os.files import write_at
 
 UNDEFINED = 2**64 - 1  # HDF5's address of nothing
 

@@ -11,6 +11,7 @@ from h5fast._core import Sink
 from h5fast._format.marker import Marker
 from h5fast._format.overlay import Overlay
 from h5fast._os.drafts import put_file, remove_draft
+from h5fast._os.durability import Durability
 from h5fast._os.locks import Lock, claim
 from h5fast._repair.survey import Survey, survey
 from h5fast._runs.parts import Run, refuse_foreign_parts, remove_parts, replaced_runs
@@ -51,7 +52,7 @@ class Opening:
             return self._rolled(*_start_run(self.path, old, self.streams, self.setup, self.fsync))
         image = self.streams.image(self.path, Marker("run", self.streams.names), self.setup)
         replaced = replaced_runs(old)
-        lock = put_file(self.path, image, replace=old is not None, fsync=self.fsync)
+        lock = put_file(self.path, image, Durability(None, self.fsync), replace=old is not None)
         self.undo.callback(lock.release)
         remove_parts(self.path, replaced)
         return self._single(lock)
@@ -96,7 +97,7 @@ def _start_run(path: str, old: Lock | None, streams: Streams, setup: Hook | None
     overlay.put(0, template)
     with overlay.open(path, "r") as model:
         image = master_image(model, path, marker, [])
-    run = Run(put_file(path, image, replace=old is not None, fsync=fsync), marker, fsync=fsync)
+    run = Run(put_file(path, image, Durability(None, fsync), replace=old is not None), marker, fsync=fsync)
     try:
         remove_parts(path, marker.replaces)
     except BaseException:

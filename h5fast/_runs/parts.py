@@ -6,7 +6,9 @@ from dataclasses import replace
 from h5fast._format.marker import Marker, read_marker
 from h5fast._format.overlay import Overlay
 from h5fast._os.drafts import put_file, remove_draft
-from h5fast._os.locks import Lock, exists
+from h5fast._os.durability import Durability
+from h5fast._os.files import exists
+from h5fast._os.locks import Lock
 from h5fast._repair.plan import damaged
 from h5fast._repair.survey import Survey, survey
 from h5fast._runs.reading import Reader
@@ -78,7 +80,7 @@ class Run:
             if change:
                 change(model)
             image = master_image(model, self.path, marker, parts)
-        self.adopt(put_file(self.path, image, replace=True, fsync=self._fsync, writer=self._writer))
+        self.adopt(put_file(self.path, image, Durability(None, self._fsync), replace=True, writer=self._writer))
         self.marker = marker
 
     def adopt(self, lock: Lock) -> None:

@@ -8,6 +8,7 @@ from h5fast._core import Space
 from h5fast._format.access import access_list
 from h5fast._format.overlay import Overlay
 from h5fast._os.drafts import Draft, put_file
+from h5fast._os.durability import Durability
 from h5fast._os.locks import Lock
 from h5fast._repair.survey import survey
 from h5fast._runs.open_file import OpenFile
@@ -49,7 +50,7 @@ class RollingRun:
             self._warned = True
             warn_of_many_parts(self.run.path, index + 1)
         path = self.run.part_path(index)
-        lock = put_file(path, self._template, replace=index < self._begun, fsync=self._fsync)
+        lock = put_file(path, self._template, Durability(None, self._fsync), replace=index < self._begun)
         self._begun = index + 1
         try:
             return OpenFile(lock, self._streams, fsync=self._fsync)
@@ -86,7 +87,7 @@ class RollingRun:
                 file.path = self.run.path
                 self._finish(file)
             space.release(os.fstat(draft.fd).st_size)
-            self.run.adopt(draft.publish(replace=True, fsync=self._fsync))
+            self.run.adopt(draft.publish(Durability(None, self._fsync), replace=True))
 
 
 class _Master(h5py.File):
