@@ -1,10 +1,13 @@
 """Any chunk shape and any filter give a file that others read."""
 
+import threading
+import time
+
 import h5py
 import numpy as np
 import pytest
 from h5py import h5d, h5p, h5s
-from support import dumped, frames, read, same
+from support import dumped, eventually, frames, read, same, stalled
 from writers import THREADS, feed
 
 import h5fast
@@ -55,16 +58,41 @@ def test_every_filter(path, threads, options):
 
 
 @pytest.mark.parametrize("name", ["Bitshuffle", "LZ4", "Zstd"])
-def test_plugin_chunks_equal_those_of_hdf5_and_need_no_lock(file, name):
+def test_plugin_chunks_equal_those_of_hdf5(file, name):
     options = getattr(pytest.importorskip("hdf5plugin"), name)()
     rows = frames(3)
     plain = file.create_dataset("plain", data=rows, chunks=(1, 64, 48), **options)
     dataset = h5fast.create_dataset(file, "x", (64, 48), "u2", chunk_rows=1, **options)
-    assert h5fast._core.find_encoder(h5fast._description.describe(dataset)) is not None
     with h5fast.Appender(dataset, threads=2) as appender:
         appender.extend(rows)
     file.flush()
     assert dataset.id.read_direct_chunk((2, 0, 0)) == plain.id.read_direct_chunk((2, 0, 0))
+
+
+@pytest.mark.parametrize("name", ["Bitshuffle", "LZ4", "Zstd", "BZip2"])
+def test_plugin_filters_run_while_another_thread_has_h5pys_lock(file, name):
+    """The workers use processor time meanwhile. BZip2, which only HDF5 can run, shows that otherwise they do not."""
+    options = getattr(pytest.importorskip("hdf5plugin"), name)()
+    rows = frames(4, (512, 512))
+    dataset = h5fast.create_dataset(file, "x", (512, 512), "u2", chunk_rows=1, **options)
+    start = time.thread_time()
+    file.create_dataset("plain", data=rows, chunks=dataset.chunks, **options).flush()
+    cost = time.thread_time() - start
+
+    def worker_seconds():
+        workers = [thread for thread in threading.enumerate() if thread.name == "h5fast"]
+        return sum(time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) for thread in workers)
+
+    with h5fast.Appender(dataset, threads=2, buffer_bytes=8 * rows.nbytes) as appender, stalled():
+        enough = worker_seconds() + cost / 10
+        for row in rows:
+            appender.append(row)
+        if name == "BZip2":
+            time.sleep(0.1)
+            assert worker_seconds() < enough
+        else:
+            eventually(lambda: worker_seconds() > enough, 5)
+    same(dataset[()], rows)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "i4", "f8", "c16", "S3"])

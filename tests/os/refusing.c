@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
@@ -16,10 +17,28 @@ int fallocate64(int fd, int mode, off64_t at, off64_t size) {
     return REAL(fallocate64)(fd, mode, at, size);
 }
 
-int fdatasync(int fd) {
-    if (getenv("FAIL_ONE_SYNC")) return unsetenv("FAIL_ONE_SYNC"), errno = EIO, -1;
-    return REAL(fdatasync)(fd);
+/* Whether a file was written to since its last sync. Files are told apart by the end of their inode number. */
+static char unsynced[1 << 20];
+
+static char *flag_of(int fd) {
+    struct stat status = {0};
+    fstat(fd, &status);
+    return &unsynced[status.st_ino % sizeof unsynced];
 }
+
+int is_unsynced(long inode) { return unsynced[inode % sizeof unsynced]; }
+
+ssize_t pwrite64(int fd, const void *data, size_t size, off64_t at) {
+    return *flag_of(fd) = 1, REAL(pwrite64)(fd, data, size, at);
+}
+ssize_t pwrite(int fd, const void *data, size_t size, off_t at) { return pwrite64(fd, data, size, at); }
+
+static int sync_with(int (*real)(int), int fd) {
+    if (getenv("FAIL_ONE_SYNC")) return unsetenv("FAIL_ONE_SYNC"), errno = EIO, -1;
+    return *flag_of(fd) = 0, real(fd);
+}
+int fdatasync(int fd) { return sync_with(REAL(fdatasync), fd); }
+int fsync(int fd) { return sync_with(REAL(fsync), fd); }
 
 int flock(int fd, int operation) {
     if (getenv("NO_LOCKS")) return errno = ENOSYS, -1;

@@ -70,6 +70,18 @@ def test_a_file_system_without_locks(path, refusing):
     assert not os.listdir(path.parent)
 
 
+@pytest.mark.parametrize("fsync", [False, True])
+def test_with_fsync_a_sync_follows_the_last_write_of_a_flush(path, refusing, fsync):
+    code = """
+        import ctypes
+        with h5fast.Recorder(sys.argv[1], {"x": h5fast.Column()}, fsync=sys.argv[2] == "True") as run:
+            run["x"].extend(np.ones(100_000))
+            run["x"].flush()
+            print(ctypes.CDLL(None).is_unsynced(ctypes.c_long(os.stat(sys.argv[1]).st_ino)))
+    """
+    assert int(python(code, path, fsync, env=refusing).stdout) == (not fsync)
+
+
 def test_a_failed_sync_is_never_taken_back(path, refusing):
     code = """
         run = h5fast.Recorder(sys.argv[1], {"x": h5fast.Column()}, fsync=True, flush_interval=None)

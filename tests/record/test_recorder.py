@@ -141,26 +141,6 @@ def test_the_gaps_between_chunks_are_not_tracked(path, maker):
         assert run["x"]._buffer.sink.slabs[0].file.get_freespace() < 20_000
 
 
-@pytest.mark.parametrize("fsync", [False, True])
-def test_fsync_leaves_no_dirty_page(path, fsync):
-    code = """
-        import ctypes
-        def dirty():
-            counts, whole = (ctypes.c_uint64 * 5)(), (ctypes.c_uint64 * 2)()
-            with open(sys.argv[1]) as file:
-                status = ctypes.CDLL(None).syscall(451, file.fileno(), whole, counts, 0)  # cachestat
-            return -1 if status else counts[1]
-        with h5fast.Recorder(sys.argv[1], {"x": h5fast.Column()}, fsync=sys.argv[2] == "True") as run:
-            run["x"].extend(np.ones(100_000))
-            before = run["x"].flush(), dirty()
-        print(before[1])
-    """
-    dirty = int(python(code, path, fsync).stdout)
-    if dirty < 0 or (not fsync and not dirty):
-        pytest.skip("this system does not count a file's dirty pages")
-    assert (dirty == 0) == fsync
-
-
 def test_a_plain_swmr_reader(path):
     with background(LIVE, path, {}) as writer, h5py.File(path, "r", swmr=True) as file:
         assert file["x"][()].tolist() == [*range(100)]

@@ -12,10 +12,20 @@ static long remaining = -1, changes, tear_at;
 void die_at(long change, long pages) { remaining = change, tear_at = pages, changes = 0; }
 long changes_made(void) { return changes; }
 
+/* Memory shared with the parent. Once it sets the first number, the next write stops at its first page boundary,
+   sets the second, and waits there to be killed. */
+static volatile long *hold;
+void hold_writes_on(long *shared) { hold = shared; }
+
 static int is_last(void) { return changes++, remaining > 0 && --remaining == 0; }
 
 ssize_t pwrite64(int fd, const void *data, size_t size, off64_t at) {
     ssize_t (*real)(int, const void *, size_t, off64_t) = dlsym(RTLD_NEXT, "pwrite64");
+    if (hold && hold[0]) {
+        size_t part = 4096 - at % 4096;
+        real(fd, data, part < size ? part : size, at);
+        for (hold[1] = 1;;) pause();
+    }
     if (is_last()) {
         size_t part = tear_at ? tear_at * 4096 - at % 4096 : 0;
         real(fd, data, part < size ? part : size, at);

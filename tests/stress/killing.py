@@ -25,6 +25,7 @@ import numpy as np
 
 import h5fast
 
+IN_FLIGHT = "killed inside a write"
 GZIP = {"compression": "gzip", "shuffle": True}
 
 
@@ -193,20 +194,33 @@ def emptied(folder):
     return folder / "run.h5"
 
 
-def kill_at_random(folder, case, threads, kills, seed, dump=False):
-    """Kill writers, and recoveries, at random instants; each writer resumes the last one's run."""
+def kill_at_random(folder, case, threads, kills, seed, dump=False, aim=False):
+    """Kill writers, and recoveries, at random instants; each writer resumes the last one's run.
+
+    A writer spends little of its time inside a write. So with `aim`, which needs cut_short.c preloaded, every
+    second kill waits from its instant until a write is part done. Those are listed among the repairs.
+    """
     dice, repairs = random.Random(seed), []
     for kill in range(kills):
         if kill % 5 == 0:
             path, counters = emptied(folder), shared_counters()
             if case.start:
                 record(path, case, 0, counters, 1, 1, 0)
-        in_child(
-            lambda path=path, counters=counters, kill=kill: record(
-                path, case, threads, counters, 10**6, 60, seed + kill
-            ),
-            lambda: time.sleep(dice.uniform(0, 0.15)),
-        )
+        hold = np.frombuffer(mmap.mmap(-1, 16), "i8")
+
+        def write(path=path, counters=counters, kill=kill, hold=hold):
+            if aim:
+                ctypes.CDLL(None).hold_writes_on(ctypes.c_void_p(hold.ctypes.data))
+            record(path, case, threads, counters, 10**6, 60, seed + kill)
+
+        def wait(kill=kill, hold=hold):
+            time.sleep(dice.uniform(0, 0.15))
+            hold[0], deadline = aim and kill % 2, time.monotonic() + 20
+            while hold[0] and not hold[1] and time.monotonic() < deadline:
+                time.sleep(0.001)
+
+        assert in_child(write, wait)
+        repairs += [IN_FLIGHT] * int(hold[1])
         if path.exists() and dice.random() < 0.3:
             in_child(lambda path=path: h5fast.recover(path), lambda: time.sleep(dice.uniform(0, 0.015)))
         if path.exists() and dice.random() < 0.3:  # check a copy, and leave recovery to the next writer
@@ -219,7 +233,7 @@ def kill_at_random(folder, case, threads, kills, seed, dump=False):
     return repairs
 
 
-def kill_at_every_change(folder, case, every):
+def kill_at_every_change(folder, case, every, first=1):
     """With cut_short.c preloaded: die at each change to a file in turn, and then at each of recovery's."""
     shim, repairs = ctypes.CDLL(None), []
     base, saved = emptied(folder.with_name("base")), shared_counters()
@@ -229,7 +243,7 @@ def kill_at_every_change(folder, case, every):
     def dying(change, pages, function):
         return in_child(lambda: (shim.die_at(ctypes.c_long(change), ctypes.c_long(pages)), function()))
 
-    for change in range(1, 10**6, every):
+    for change in range(first, 10**6, every):
         shutil.rmtree(folder, ignore_errors=True)
         path, counters = Path(shutil.copytree(base.parent, folder)) / base.name, shared_counters()
         counters[:] = saved
