@@ -13,6 +13,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import warm
 from h5py._objects import phil
 
 ROOT = Path(__file__).parent.parent
@@ -41,9 +42,13 @@ def command(code, *args):
     ]
 
 
-def python(code, *args, status=0, **options):
-    """Run `code` in a new interpreter."""
-    done = subprocess.run(command(code, *args), capture_output=True, text=True, **options)
+def python(code, *args, status=0, timeout=None, fresh=False, **options):
+    """Run `code` in a process of its own: a fork of a warm interpreter, or a new one if `fresh` or `options` ask."""
+    if fresh or options or sys.platform != "linux":
+        done = subprocess.run(command(code, *args), capture_output=True, text=True, timeout=timeout, **options)
+    else:
+        server = command("import warm; exec(warm.serve(int(sys.argv[1])))")
+        done = warm.run(server, textwrap.dedent(code), list(map(str, args)), timeout)
     assert done.returncode == status, f"status {done.returncode}\n{done.stderr}"
     return done
 

@@ -61,13 +61,13 @@ def test_a_block_that_would_change_is_refused(path):
     assert os.listdir(path.parent) == []
 
 
-def test_a_cluster_writes_1500_blocks_with_retries(path):
+def test_a_cluster_writes_more_blocks_than_it_may_open_files_with_retries(path):
     pytest.importorskip("distributed")
     code = """
         import resource
         import dask, dask.array as da
         from distributed import Client
-        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
 
         def run_each_task_twice():
             for name in ("_write_piece", "_write_part"):
@@ -78,17 +78,17 @@ def test_a_cluster_writes_1500_blocks_with_retries(path):
                 setattr(h5fast.dask, name, twice)
 
         def die_once(block, marker):
-            if block.size and block[0] == 90_000 and not os.path.exists(marker):
+            if block.size and block[0] == 18_000 and not os.path.exists(marker):
                 open(marker, "w").close()
                 os.kill(os.getpid(), signal.SIGKILL)
             return block
 
-        array = da.arange(150_000, chunks=100).map_blocks(die_once, sys.argv[1] + ".died", dtype="i8")
+        array = da.arange(30_000, chunks=100).map_blocks(die_once, sys.argv[1] + ".died", dtype="i8")
         with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
             client.run(run_each_task_twice)
             h5fast.dask.to_hdf5(sys.argv[1], {"x": array}, compression="gzip")
         with h5py.File(sys.argv[1]) as file:
-            assert (file["x"][()] == np.arange(150_000)).all()
+            assert (file["x"][()] == np.arange(30_000)).all()
     """
     python(code, path)
     names = os.listdir(path.parent)

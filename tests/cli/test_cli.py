@@ -8,7 +8,7 @@ import sys
 import h5py
 import numpy as np
 import pytest
-from support import background, eventually, frames, read, same
+from support import background, eventually, frames, python, read, same
 from writers import LIVE, ROLLING, record
 
 import h5fast
@@ -18,6 +18,9 @@ FRAMES = ["--name", "x", "--dtype", "u2", "--shape", "64,48"]
 
 
 def h5fast_command(*args, data=b"", status=0, **options):
+    if not data and not options:
+        done = python("import runpy; runpy.run_module('h5fast', run_name='__main__')", *args, status=status)
+        return done.stdout + done.stderr
     done = subprocess.run([*COMMAND, *args], input=data, capture_output=True, **options)
     assert done.returncode == status, done.stderr
     return (done.stdout + done.stderr).decode()

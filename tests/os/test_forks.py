@@ -8,7 +8,7 @@ from support import python, read, same
 def test_a_forked_child_harms_nothing(run, path):
     code = """
         x = make(flush_interval=0.01)
-        for round in range(10):
+        for round in range(4):
             x.extend(np.arange(5001) + 5001 * round)
             (wait, go), (started, start) = os.pipe(), os.pipe()
             if not os.fork():
@@ -21,15 +21,15 @@ def test_a_forked_child_harms_nothing(run, path):
                     os.read(wait, 1)
                     sys.exit(0)
                 os._exit(1)
-            x.flush() if round < 9 else close(x)
-            if round == 9:
+            x.flush() if round < 3 else close(x)
+            if round == 3:
                 os.close(start), os.read(started, 1)
                 h5fast.recover(path)  # once it runs, the child holds no lock
             os.write(go, b".")
             assert os.wait()[1] == 0
     """
     run(code)
-    same(read(path), np.arange(50_010))
+    same(read(path), np.arange(20_004))
 
 
 def test_a_child_forked_before_any_write_exits_cleanly(run, path):

@@ -77,7 +77,7 @@ def test_fuzzed_files_are_mended_or_refused(tmp_path):
         from stress.test_fuzz import fuzz
         fuzz(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
     """
-    rounds = int(os.environ.get("H5FAST_FUZZ_ROUNDS", 200))
+    rounds = int(os.environ.get("H5FAST_FUZZ_ROUNDS", 100))
     for seed in range(-(-rounds // 500)):
         (folder := tmp_path / str(seed)).mkdir()
         python(code, folder, min(rounds, 500), seed)

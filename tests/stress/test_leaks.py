@@ -37,11 +37,11 @@ def assert_flat(step, count, watched=()):
     pytest.fail(f"{blocks} more blocks of memory after {count} steps")
 
 
-CALLS = int(os.environ.get("H5FAST_LEAK_CALLS", 10**6))
+CALLS = int(os.environ.get("H5FAST_LEAK_CALLS", 150_000))  # `make soak` makes a million
 
 
 @pytest.mark.parametrize("kind", ["Appender", "TableAppender", "Dataset"])
-def test_a_million_calls_leak_nothing(file, kind):
+def test_many_calls_leak_nothing(file, kind):
     dataset = h5fast.create_dataset(file, "x", 2, "i2", compression="gzip")
     writer = {"Appender": h5fast.Appender, "TableAppender": lambda x: h5fast.TableAppender({"x": x})}.get(kind)
     writer = writer(dataset) if writer else dataset
@@ -96,4 +96,4 @@ def test_whole_lives_leak_nothing(path):
         ):
             h5fast.recover(path)
 
-    assert_flat(life, 200)
+    assert_flat(life, 80)

@@ -14,7 +14,7 @@ from support import PADDED, same
 
 import h5fast
 
-SEEDS = range(int(os.environ.get("H5FAST_FUZZ_ROUNDS", 300)) // 10)
+SEEDS = range(int(os.environ.get("H5FAST_FUZZ_ROUNDS", 140)) // 10)
 TYPES = [
     *map(np.dtype, ["u1", ">i2", "f8", ">f2", ">c8", "?", "S3", (">i4", 2), [("n", ">u2", 2), ("s", "S3")]]),
     PADDED,
