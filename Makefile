@@ -1,34 +1,39 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard src/h5fast/*.pyx src/h5fast/*/*.pxi)
+extras = $(addprefix .venv/extra-,$(1))
+TEST_TOOLS := $(call extras,test dask hdf5plugin)
 
 .PHONY: demo test lint bench soak fuzz huge matrix sanitize clean
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
 
-test: .venv/tools
+test: $(TEST_TOOLS)
 	$(BIN)/python -m pytest -n 2
 
-lint: .venv/tools
+lint: $(call extras,lint dask)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" cython-lint src/h5fast/*.pyx src/h5fast/*/*.pxi
 	$(BIN)/mypy
+	$(BIN)/stubtest --mypy-config-file pyproject.toml --ignore-missing-stub --ignore-disjoint-bases h5fast._core
+	$(BIN)/lint-imports --no-cache
 
 # FRAME=path/to/bitshuffle.h5 gives real detector frames. An installed package has its bytecode.
-bench: .venv/tools
+bench: $(TEST_TOOLS) $(call extras,bench)
 	$(BIN)/python -m compileall -q h5fast
 	$(BIN)/python -m benchmarks $(if $(FRAME),--frame "$(FRAME)")
 
-soak: .venv/tools
+soak: $(TEST_TOOLS)
 	$(BIN)/python tests/stress/killing.py
 	H5FAST_KILL_EVERY=1 $(BIN)/python -m pytest -n 2 --timeout 0 tests/stress/test_kills.py -k each_change
+	H5FAST_LEAK_CALLS=1000000 $(BIN)/python -m pytest -n 2 tests/stress/test_leaks.py
 
-fuzz: .venv/tools
+fuzz: $(TEST_TOOLS)
 	H5FAST_FUZZ_ROUNDS=10000 $(BIN)/python -m pytest -n 2 --timeout 0 tests/stress/test_fuzz.py tests/stress/test_model.py
 
-huge: .venv/tools
+huge: $(TEST_TOOLS)
 	H5FAST_HUGE=1 $(BIN)/python -m pytest tests/stress/test_huge.py
 
 matrix:
@@ -45,8 +50,8 @@ clean:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-# The extras without the package itself, which pip would build again.
-.venv/tools: .venv/built
-	$(BIN)/python -c "import importlib.metadata as m; print(*(r.split(';')[0] for r in m.requires('h5fast')), sep='\n')" \
-		| $(BIN)/pip install --quiet --requirement /dev/stdin
+# One extra of pyproject.toml without the package itself, which pip would build again.
+.venv/extra-%: .venv/built
+	$(BIN)/python -c "import importlib.metadata as m; print(*m.requires('h5fast'), sep='\n')" \
+		| sed -n 's/; *extra == "$*"//p' | $(BIN)/pip install --quiet --requirement /dev/stdin
 	touch $@

@@ -3,18 +3,23 @@
 #
 #   installs   from a wheel, an sdist and git; then the wheel on the newest h5py
 #   numpy1     that wheel on h5py 3.8.0, the oldest that pip has for Python 3.11, with numpy 1
-#   debian     that wheel on Debian's python3-h5py
+#   debian     that wheel on Debian's python3-h5py, with the tests that depend on the version
 #   conda      that wheel on conda-forge's h5py, with PyTables imported first (needs micromamba)
 #   releases   that wheel on each minor release of h5py, with the tests that lean most on its insides
 #   3.N        that Python (from micromamba), with the newest h5py
 #   oldest     Python 3.10, h5py 3.7.0 and numpy 1.21
 #   sanitize   a build with AddressSanitizer and UBSan
+#   sanitize-slice   that build, with the tests of the compiled code only
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 system=/usr/bin/python3  # builds the one wheel, so that it fits Debian's packages
 runners=(pytest pytest-timeout pytest-xdist hypothesis)
+# The tests whose outcome depends on the release of h5py, HDF5 or numpy. Campaigns, signals and the command do not.
+version_bound=(tests/{append,core,format,record,repair,runs,values} tests/os/test_forks.py tests/stress/test_model.py)
+# The tests that run the most compiled code in the least time.
+compiled=(tests/{append,core,values} tests/stress/test_model.py)
 
 $system -m venv "$work/builder"
 "$work/builder/bin/pip" install --quiet build
@@ -44,7 +49,7 @@ suite() {
     "$python" -c 'import sys, h5py, numpy, h5fast
 print("== Python", sys.version.split()[0], "h5py", h5py.__version__, "HDF5", h5py.version.hdf5_version,
       "numpy", numpy.__version__, "from", h5fast.__file__, flush=True)'
-    H5FAST_LEAK_CALLS=100000 "$python" -m pytest --quiet -n 2 "$@"
+    "$python" -m pytest --quiet -n 2 "$@"
 }
 
 for target in "$@"; do
@@ -71,7 +76,7 @@ for target in "$@"; do
         # Debian registers h5py under another name, so pip would install a second one.
         install --no-deps "$(wheel "$work/builder/bin/python")"
         "$python" -c 'import h5py; assert h5py.__file__.startswith("/usr/lib/")'
-        suite
+        suite "${version_bound[@]}"
         ;;
     conda)
         conda conda "python=$($system -c 'import sys; print("%d.%d" % sys.version_info[:2])')" h5py pytables
@@ -99,14 +104,19 @@ for target in "$@"; do
         install "$(wheel "$python")" h5py==3.7.0 'numpy==1.21.*' "${runners[@]}"
         suite
         ;;
-    sanitize)
+    sanitize | sanitize-slice)
         fresh $system
+        if [ "$target" = sanitize ]; then
+            packages=("${sdist}[test,dask,hdf5plugin]") tests=(tests)
+        else
+            packages=("${sdist}[hdf5plugin]" "${runners[@]}") tests=("${compiled[@]}")
+        fi
         flags="-fsanitize=address,undefined -fno-sanitize-recover=all"
-        CFLAGS="$flags -g -fno-omit-frame-pointer" LDFLAGS=$flags install --no-cache-dir "${sdist}[test,dask,hdf5plugin]"
+        CFLAGS="$flags -g -fno-omit-frame-pointer" LDFLAGS=$flags install --no-cache-dir "${packages[@]}"
         nm --dynamic "$work"/env/lib/*/site-packages/h5fast/_core.*.so | grep __asan_report >/dev/null
         # The interpreter frees little at exit, so tests/stress/test_leaks.py looks for leaks instead.
         LD_PRELOAD="$(cc -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" PYTHONMALLOC=malloc \
-            ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 suite --timeout 900
+            ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 suite --timeout 900 "${tests[@]}"
         ;;
     *)
         echo "unknown target: $target" >&2
