@@ -6,7 +6,7 @@ cdef extern from *:
     /* HDF5's shuffle: byte 0 of every element, then byte 1, and so on. With a constant width and
        count the compiler turns the inner loops into vector code. Returns how many elements it did. */
     #define DEFINE_SHUFFLE(width) \\
-        static size_t shuffle##width(const char* restrict in, char* restrict out, size_t n) { \\
+        static size_t shuffle##width(const char* CYTHON_RESTRICT in, char* CYTHON_RESTRICT out, size_t n) { \\
             char planes[width][256]; \\
             size_t done = 0; \\
             for (; done + 256 <= n; done += 256) { \\
