@@ -20,10 +20,11 @@ lint: $(call extras,lint dask)
 	$(BIN)/stubtest --mypy-config-file pyproject.toml --ignore-missing-stub --ignore-disjoint-bases h5fast._core
 	$(BIN)/lint-imports --no-cache
 
-# FRAME=path/to/bitshuffle.h5 gives real detector frames. An installed package has its bytecode.
+# SECTION=name runs one alone. FRAME=path/to/bitshuffle.h5 gives real detector frames.
+# An installed package has its bytecode.
 bench: $(TEST_TOOLS) $(call extras,bench)
 	$(BIN)/python -m compileall -q h5fast
-	$(BIN)/python -m benchmarks $(if $(FRAME),--frame "$(FRAME)")
+	$(BIN)/python -m benchmarks $(SECTION) $(if $(FRAME),--frame "$(FRAME)")
 
 soak: $(TEST_TOOLS)
 	$(BIN)/python tests/stress/killing.py

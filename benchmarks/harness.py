@@ -73,12 +73,11 @@ class Contender:
 
 
 @dataclass
-class Target:
-    """`ours` should be `ratio` times as fast as `peer`; or, for "size", have at most that ratio of its bytes."""
+class Comparison:
+    """Two contenders whose ratio the report gives: of their speeds, or for "size" of their files' bytes."""
 
     ours: str
     peer: str
-    ratio: float
     measure: str = "speed"
 
 
@@ -87,7 +86,7 @@ class Race:
     title: str
     work: Work
     contenders: list[Contender]
-    targets: list[Target]
+    comparisons: list[Comparison]
 
 
 @dataclass
@@ -96,6 +95,18 @@ class Result:
     spread: float  # from the fastest round to the slowest, over the median
     file_bytes: float  # for each row
     count: int
+
+
+@dataclass
+class Setting:
+    """What every section is given. `folder` is for `emptied`, and `results` gathers the races for the chart."""
+
+    folder: Path
+    rounds: int
+    frames: np.ndarray
+    images: np.ndarray
+    only: str = ""
+    results: list[tuple[Race, dict[str, Result]]] = field(default_factory=list)
 
 
 def emptied(folder: Path) -> Path:

@@ -8,7 +8,7 @@ from typing import Any
 
 import h5fast
 from benchmarks.harness import Work
-from benchmarks.peers import create, idiom_loop, in_processes, open_file
+from benchmarks.peers import create, in_processes, open_file
 
 
 def column(work: Work, field: str | None = None) -> h5fast.Column:
@@ -32,18 +32,6 @@ def table(path: Path, work: Work, rows: list[Any]) -> None:
     with open_file(path) as file, h5fast.TableAppender({n: create(file, work, field=n) for n in "tvn"}) as table:
         for t, v, n in rows:
             table.append(t=t, v=v, n=n)
-
-
-def drop_in(path: Path, work: Work, rows: list[Any]) -> None:
-    with open_file(path) as file:
-        idiom_loop(h5fast.Dataset(create(file, work)), rows)
-
-
-def dataset_append(path: Path, work: Work, rows: list[Any]) -> None:
-    with open_file(path) as file:
-        dataset = h5fast.Dataset(create(file, work))
-        for row in rows:
-            dataset.append(row)
 
 
 def recorder(path: Path, work: Work, rows: list[Any], **options: Any) -> None:

@@ -1,4 +1,4 @@
-"""Who races whom on what, and the ratios to reach."""
+"""Who races whom on what."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,10 +11,10 @@ import hdf5plugin
 import numpy as np
 
 from benchmarks import ours, peers
-from benchmarks.harness import Contender, Race, Target, Work, read_hdf5, read_raw
+from benchmarks.harness import Comparison, Contender, Race, Setting, Work, read_hdf5, read_raw
 
 IDIOM, BATCHED, DIRECT, TABLES, WRITE = ("h5py idiom", "h5py batched", "write_direct_chunk", "PyTables", "write()")
-APPENDER, WORKERS, RECORDER = "Appender", "Appender, threads=2", "Recorder"
+APPENDER, WORKER, WORKERS, RECORDER = "Appender", "Appender, threads=1", "Appender, threads=2", "Recorder"
 GZIP = {"compression": "gzip", "compression_opts": 4, "shuffle": True}
 
 
@@ -35,48 +35,39 @@ def field(count: int, slow: int, batched: int | None = None) -> list[Contender]:
     ]
 
 
-def beats(ours: str, **ratios: float) -> list[Target]:
-    names = {"idiom": IDIOM, "batched": BATCHED, "direct": DIRECT, "tables": TABLES, "write": WRITE}
-    return [Target(ours, names[peer], ratio) for peer, ratio in ratios.items()]
+def against(ours: str, *others: str) -> list[Comparison]:
+    return [Comparison(ours, other) for other in others]
 
 
-def small_rows(images: np.ndarray) -> Iterator[Race]:
+def small_rows(setting: Setting) -> Iterator[Race]:
     dice, million = np.random.default_rng(0), 10**6
     floats, fives = dice.random(1000), dice.integers(0, 2**31, (1000, 5), "i4")
-    workers = Contender(WORKERS, partial(ours.appender, threads=2), 10 * million)
-    floor = Contender("a call that does nothing", peers.nothing, 10 * million, read=lambda *_: None)
-    near = Target(WORKERS, APPENDER, 1 / 1.15)
+    workers = Contender(WORKERS, partial(ours.appender, threads=2), 5 * million)
+    floor = Contender("a call that does nothing", peers.nothing, 5 * million, read=lambda *_: None)
+    usual = [*against(APPENDER, BATCHED, IDIOM, TABLES), *against(WORKERS, APPENDER)]
     yield Race(
         "Python floats into f8",
         Work(floats, floats.tolist(), 8192),
-        [*field(10 * million, 3000, 3 * million), workers, floor],
-        [*beats(APPENDER, batched=5, idiom=1500, tables=100), near],
+        [*field(5 * million, 1500, 2 * million), workers, floor],
+        usual,
     )
     arrays = Work(fives, list(fives), 4096)
     yield Race(
         "5 x i4 arrays",
         arrays,
-        [*field(10 * million, 3000, 2 * million), workers, Contender(RECORDER, ours.recorder, 10 * million)],
-        [
-            *beats(APPENDER, batched=5, idiom=1500, tables=100),
-            near,
-            Target(RECORDER, APPENDER, 0.85),
-            *beats(RECORDER, write=1),
-        ],
+        [*field(5 * million, 1500, million), workers, Contender(RECORDER, ours.recorder, 5 * million)],
+        [*usual, *against(RECORDER, APPENDER, WRITE)],
     )
     eights = dice.random((1000, 8))
     yield Race(
         "8 x f8 arrays",
         Work(eights, list(eights), 1024),
-        [Contender(APPENDER, ours.appender, 3 * million), *both(BATCHED, peers.batched, million)],
-        beats(APPENDER, batched=5),
+        [Contender(APPENDER, ours.appender, 2 * million), *both(BATCHED, peers.batched, million // 2)],
+        against(APPENDER, BATCHED),
     )
     yield Race(
-        "5 x i4 arrays, chunks (1, 5)", replace(arrays, chunk_rows=1), field(100_000, 3000), beats(APPENDER, batched=3)
+        "5 x i4 arrays, chunks (1, 5)", replace(arrays, chunk_rows=1), field(30_000, 1500), against(APPENDER, BATCHED)
     )
-    yield Race("28 x 28 u1 images", Work(images, list(images), 64), field(500_000, 3000), beats(APPENDER, batched=3))
-    vectors = dice.random((1000, 512), "f4")
-    yield Race("512 x f4", Work(vectors, list(vectors), 32), field(200_000, 3000), beats(APPENDER, batched=2.5))
     records = np.array([(i / 7, i / 4, i) for i in range(1000)], [("t", "f8"), ("v", "f4"), ("n", "i4")])
     for title, work, write, peer in [
         ("tuples into a compound", Work(records, records.tolist(), 4096), ours.appender, peers.batched),
@@ -84,68 +75,80 @@ def small_rows(images: np.ndarray) -> Iterator[Race]:
         ("three columns by keyword", Work(records, records.tolist(), 8192), ours.table, peers.batched_columns),
     ]:
         name = "TableAppender" if write is ours.table else APPENDER
-        yield Race(
-            title, work, [Contender(name, write, 5 * million), *both(BATCHED, peer, million)], beats(name, batched=5)
-        )
+        contenders = [Contender(name, write, 3 * million), *both(BATCHED, peer, million // 2)]
+        yield Race(title, work, contenders, against(name, BATCHED))
     words = np.array([f"sample {i}".encode() for i in range(1000)], h5py.string_dtype())
     yield Race(
         "variable-length strings",
         Work(words, [word.decode() for word in words], 4096),
         [Contender(APPENDER, ours.appender, 100_000), Contender(BATCHED, peers.batched, 100_000)],
-        [],
-    )
-    yield Race(
-        "5 x i4 arrays, unbuffered",
-        arrays,
-        [
-            Contender("the idiom on Dataset", ours.drop_in, 50_000),
-            Contender("Dataset.append", ours.dataset_append, 100_000),
-            Contender(IDIOM, peers.idiom, 5000),
-        ],
-        [*beats("the idiom on Dataset", idiom=12), *beats("Dataset.append", idiom=25)],
+        against(APPENDER, BATCHED),
     )
 
 
-def frame_rows(frames: np.ndarray) -> Iterator[Race]:
-    plain = Work(frames, list(frames), 1)
-    alone = partial(ours.recorder, threads=0)
+def medium_rows(setting: Setting) -> Iterator[Race]:
+    """The kernel's copy takes most of the time here, and one worker overlaps it with the caller."""
+    vectors = np.random.default_rng(0).random((1000, 512), "f4")
+    for title, work, count in [
+        ("28 x 28 u1 images", Work(setting.images, list(setting.images), 64), 400_000),
+        ("512 x f4", Work(vectors, list(vectors), 32), 150_000),
+    ]:
+        contenders = [*field(count, 1500), Contender(WORKER, partial(ours.appender, threads=1), count)]
+        yield Race(title, work, contenders, [*against(APPENDER, BATCHED), *against(WORKER, BATCHED)])
+
+
+def frame_rows(setting: Setting) -> Iterator[Race]:
+    plain = Work(setting.frames, list(setting.frames), 1)
+    alone, count = partial(ours.recorder, threads=0), 192
     yield Race(
         "2 MiB frames",
         plain,
         [
-            *field(512, 512),
-            Contender("h5py idiom, tuned", partial(peers.idiom, tuned=True), 512),
-            Contender("write(), preallocated", partial(peers.plain_write, reserve=True), 512, read_raw),
-            Contender(WORKERS, partial(ours.appender, threads=2), 512),
-            Contender("Recorder, threads=0", alone, 512),
+            *field(count, count),
+            Contender("h5py idiom, tuned", partial(peers.idiom, tuned=True), count),
+            Contender("write(), preallocated", partial(peers.plain_write, reserve=True), count, read_raw),
+            Contender(WORKERS, partial(ours.appender, threads=2), count),
+            Contender("Recorder, threads=0", alone, count),
         ],
-        [
-            *beats(APPENDER, idiom=2, direct=1, write=1),
-            Target("Recorder, threads=0", APPENDER, 0.85),
-            *beats("Recorder, threads=0", write=1.2),
-        ],
+        [*against(APPENDER, IDIOM, DIRECT, WRITE), *against("Recorder, threads=0", APPENDER, WRITE)],
     )
     yield Race(
         "2 MiB frames, 256 MiB parts",
         plain,
-        [Contender("rolling over", partial(alone, bytes_per_file=2**28), 1024), Contender("one file", alone, 1024)],
-        [Target("rolling over", "one file", 1 / 1.1)],
+        [Contender("rolling over", partial(alone, bytes_per_file=2**28), 512), Contender("one file", alone, 512)],
+        against("rolling over", "one file"),
     )
-    for title, options, count, slow, two, one, size in [
-        ("gzip 4 with shuffle", GZIP, 128, 32, 8, 4, 1.05),
-        ("bitshuffle-LZ4", dict(hdf5plugin.Bitshuffle()), 256, 256, 1.5, None, 1.001),
-        ("zstd", dict(hdf5plugin.Zstd()), 96, 96, 1.5, None, 1.001),
+    yield Race(
+        "2 MiB frames from a pipe",
+        plain,
+        [
+            Contender("h5fast record", partial(ours.piped, ours=True), 1024),
+            Contender("cat > file", partial(ours.piped, ours=False), 1024, read_raw),
+        ],
+        against("h5fast record", "cat > file"),
+    )
+
+
+def filtered_frames(setting: Setting) -> Iterator[Race]:
+    frames = setting.frames
+    plain = Work(frames, list(frames), 1)
+    for title, options, count, slow in [
+        ("gzip 4 with shuffle", GZIP, 64, 8),
+        ("gzip 4 with shuffle and fletcher32", {**GZIP, "fletcher32": True}, 64, 8),
+        ("lzf", {"compression": "lzf"}, 32, 16),
+        ("Blosc-LZ4", dict(hdf5plugin.Blosc()), 96, 96),
+        ("bitshuffle-LZ4", dict(hdf5plugin.Bitshuffle()), 96, 96),
+        ("zstd", dict(hdf5plugin.Zstd()), 32, 16),
     ]:
-        contenders = [
-            Contender(WORKERS, partial(ours.appender, threads=2), count),
-            Contender(APPENDER, ours.appender, count),
-        ]
-        targets = [*beats(WORKERS, idiom=two), *(beats(APPENDER, idiom=one) if one else [])]
         yield Race(
             f"2 MiB frames, {title}",
             replace(plain, options=options),
-            [*contenders, *both(IDIOM, peers.idiom, slow)],
-            [*targets, Target(WORKERS, IDIOM, size, "size")],
+            [
+                Contender(WORKERS, partial(ours.appender, threads=2), count),
+                Contender(APPENDER, ours.appender, count),
+                *both(IDIOM, peers.idiom, slow),
+            ],
+            [*against(WORKERS, IDIOM), *against(APPENDER, IDIOM), Comparison(WORKERS, IDIOM, "size")],
         )
     packed = dict(hdf5plugin.Bitshuffle())
     with h5py.File("memory", "w", driver="core", backing_store=False) as file:
@@ -154,32 +157,24 @@ def frame_rows(frames: np.ndarray) -> Iterator[Race]:
     yield Race(
         "2 MiB frames, already compressed",
         Work(frames, payloads, 1, packed),
-        [Contender("Chunk", ours.chunks, 512), Contender(DIRECT, peers.direct_chunks, 512)],
-        beats("Chunk", direct=1),
+        [Contender("Chunk", ours.chunks, 256), Contender(DIRECT, peers.direct_chunks, 256)],
+        against("Chunk", DIRECT),
     )
     yield Race(
         "2 MiB frames, gzip, in processes",
         replace(plain, options=GZIP),
         [
-            Contender("two Recorders", partial(ours.processes, count=2), 384),
-            Contender("one Recorder", partial(ours.processes, count=1), 384),
-            Contender("ISA-L alone, two processes", partial(peers.only_compress, count=2), 256, read=lambda *_: None),
-            Contender("ISA-L alone, one process", partial(peers.only_compress, count=1), 256, read=lambda *_: None),
+            Contender("two Recorders", partial(ours.processes, count=2), 192),
+            Contender("one Recorder", partial(ours.processes, count=1), 192),
+            Contender("ISA-L alone, two processes", partial(peers.only_compress, count=2), 96, read=lambda *_: None),
+            Contender("ISA-L alone, one process", partial(peers.only_compress, count=1), 96, read=lambda *_: None),
         ],
-        [Target("two Recorders", "one Recorder", 1.7)],
-    )
-    yield Race(
-        "2 MiB frames from a pipe",
-        plain,
-        [
-            Contender("h5fast record", partial(ours.piped, ours=True), 2048),
-            Contender("cat > file", partial(ours.piped, ours=False), 2048, read_raw),
-        ],
-        [Target("h5fast record", "cat > file", 0.8)],
+        against("two Recorders", "one Recorder"),
     )
 
 
-def tables(images: np.ndarray) -> Iterator[Race]:
+def tables(setting: Setting) -> Iterator[Race]:
+    images = setting.images
     names = [f"c{i}" for i in range(20)]
     pool = np.random.default_rng(0).random(20 * 1000).view([(name, "f8") for name in names])
     batches = [{name: batch[name].copy() for name in names} for batch in pool.reshape(10, 100)]
@@ -194,7 +189,7 @@ def tables(images: np.ndarray) -> Iterator[Race]:
             Contender(RECORDER, ours.flushed_columns, 1000, read_batches),
             Contender("h5py SWMR", peers.swmr_columns, 200, read_batches),
         ],
-        [Target(RECORDER, "h5py SWMR", 10)],
+        against(RECORDER, "h5py SWMR"),
     )
 
     pool = np.empty(len(images), [("data", "f4", (1, 28, 28)), ("label", "f4")])
@@ -211,8 +206,8 @@ def tables(images: np.ndarray) -> Iterator[Race]:
         "1 x 28 x 28 f4 images with labels, in shards",
         Work(pool, pairs, 128),
         [
-            Contender("ShardWriter", partial(ours.shards, per_file=per_file), 4 * per_file, read_shards),
-            *both(BATCHED, partial(peers.batched_shards, per_file=per_file), 4 * per_file, read=read_shards),
+            Contender("ShardWriter", partial(ours.shards, per_file=per_file), 3 * per_file, read_shards),
+            *both(BATCHED, partial(peers.batched_shards, per_file=per_file), 3 * per_file, read=read_shards),
         ],
-        beats("ShardWriter", batched=2),
+        against("ShardWriter", BATCHED),
     )

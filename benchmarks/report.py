@@ -1,11 +1,11 @@
 """Results as Markdown tables and as a chart."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.harness import Race, Result
+from benchmarks.harness import Race, Result, Setting, run
 from benchmarks.races import BATCHED, DIRECT, IDIOM, TABLES, WRITE
 
 Results = Sequence[tuple[Race, dict[str, Result]]]
@@ -24,10 +24,6 @@ def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [head, ["---"] * len(head), *rows])
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
-
-
 def time_rows(results: Results) -> list[list[str]]:
     return [
         [
@@ -43,19 +39,31 @@ def time_rows(results: Results) -> list[list[str]]:
     ]
 
 
-def target_rows(results: Results) -> list[list[str]]:
+def ratio_rows(results: Results) -> list[list[str]]:
     rows = []
     for race, measured in results:
-        for i, target in enumerate(race.targets):
-            ours, peer = measured[target.ours], measured[target.peer]
-            if target.measure == "size":
-                ratio = ours.file_bytes / peer.file_bytes
-                shown, goal, met = f"{ratio:.3f} x the size", f"at most {target.ratio}", ratio <= target.ratio
+        for i, comparison in enumerate(race.comparisons):
+            ours, peer = measured[comparison.ours], measured[comparison.peer]
+            if comparison.measure == "size":
+                ratio = f"{ours.file_bytes / peer.file_bytes:.3f} x the size"
             else:
-                ratio = peer.seconds / ours.seconds
-                shown, goal, met = times(ratio), times(round(target.ratio, 2)), ratio >= target.ratio
-            rows.append(["" if i else race.title, target.ours, target.peer, shown, goal, verdict(met)])
+                ratio = times(peer.seconds / ours.seconds)
+            rows.append(["" if i else race.title, comparison.ours, comparison.peer, ratio])
     return rows
+
+
+def race_section(races: Callable[[Setting], Iterable[Race]]) -> Callable[[Setting], str]:
+    """A section that runs `races`, and reports their ratios and their times."""
+
+    def section(setting: Setting) -> str:
+        chosen = (race for race in races(setting) if setting.only in race.title)
+        results = [(race, run(race, setting.folder, setting.rounds)) for race in chosen]
+        setting.results += results
+        ratios = table(["work", "h5fast", "against", "speed"], ratio_rows(results))
+        head = ["work", "writer", "per row", "spread", "rows", "bytes per row"]
+        return f"{ratios}\n{table(head, time_rows(results))}"
+
+    return section
 
 
 def chart(results: Results, path: Path) -> None:

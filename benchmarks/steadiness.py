@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import h5fast
-from benchmarks import ours, peers
-from benchmarks.harness import Work, emptied, read_hdf5
+from benchmarks import ours, peers, races, report
+from benchmarks.harness import Setting, Work, emptied, read_hdf5
 
 PEAK = """
 import itertools, sys
@@ -69,3 +69,20 @@ def call_times(work: Work, folder: Path, count: int) -> dict[str, tuple[float, n
         )
     read_hdf5(path, work, count // 10)
     return times
+
+
+def latency(setting: Setting) -> str:
+    measured = call_times(Work(setting.frames, list(setting.frames), 1, races.GZIP), setting.folder, 1000)
+    rows = [
+        [name, f"{rate:.0f}", f"{len(seconds):,}", *map(report.duration, np.percentile(seconds, [50, 99, 100]))]
+        for name, (rate, seconds) in measured.items()
+    ]
+    return report.table(["gzip frames", "frames/s", "calls", "median", "99%", "slowest"], rows)
+
+
+def memory(setting: Setting) -> str:
+    rows = [
+        [kind, *(f"{peak_megabytes(kind, count, setting.folder):.1f} MB" for count in (10**6, 10**7))]
+        for kind in ("Appender", "Recorder")
+    ]
+    return report.table(["peak memory, 5 x i4", "1 million rows", "10 million rows"], rows)
