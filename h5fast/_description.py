@@ -12,6 +12,7 @@ from h5py import h5d, h5f, h5i, h5t, h5z
 
 from h5fast._arguments import whole_number
 from h5fast._core import fill_bytes, filters_edge_chunks, read_filters
+from h5fast._values.conventions import with_conventions
 from h5fast._values.layout import MOST_AXES, Layout
 from h5fast._values.rules import Rule, holds, memory_type, rule_of, under_scaleoffset
 
@@ -227,7 +228,7 @@ def describe(dataset: h5py.Dataset, axis: int = 0) -> Layout:
         max_rows=max_rows,
         filters=tuple((each.number, each.parameters) for each in found.filters),
         optional_filters=tuple(optional for *_, optional in read_filters(creation)),
-        rule=replace(rule, shape=dims + rule.shape),
+        rule=replace(with_conventions(rule, dataset), shape=dims + rule.shape),
         file_type=found.file_type,
         memory_type=in_memory,
         item_bytes=max(found.file_type.get_size(), 16 if has_objects else 1),

@@ -16,7 +16,7 @@ from h5fast._append.options import Options
 from h5fast._append.pipeline import assemble
 from h5fast._append.stream import Stream
 from h5fast._arguments import one_of, optional_count
-from h5fast._core import Sink, append_method
+from h5fast._core import Sink, compiled_methods
 from h5fast._format.overlay import Overlay
 from h5fast._os.drafts import Draft, put_file
 from h5fast._os.durability import Durability
@@ -71,7 +71,7 @@ class ShardWriter(TableAppender):
 
 
 if not TYPE_CHECKING:
-    ShardWriter.append = append_method(ShardWriter, table=True)
+    ShardWriter.append, ShardWriter.extend = compiled_methods(ShardWriter, table=True)
 
 
 def _check_column(name: str, column: Column) -> None:
@@ -79,6 +79,8 @@ def _check_column(name: str, column: Column) -> None:
         raise ValueError(f"Caffe looks for datasets in the root group only, so {name!r} cannot be one")
     if isinstance(column, Column) and (column.dtype.kind not in "iuf" or column.dtype.metadata):
         raise TypeError(f"column {name!r}: Caffe reads only integers and floats, not {column.dtype}")
+    if isinstance(column, Column) and column.ragged:
+        raise TypeError(f"column {name!r}: Caffe reads only rows of one size, not {column}")
 
 
 def _shard_rows(streams: Streams, rows_per_file: int | None, bytes_per_file: int | None) -> int:

@@ -11,7 +11,7 @@ from h5fast._append.options import Options
 from h5fast._append.pipeline import Lease, assemble
 from h5fast._append.pytables import mark_indexes_dirty
 from h5fast._append.stream import Stream
-from h5fast._core import AppendMethods, Buffer, Sink, append_method
+from h5fast._core import AppendMethods, Buffer, Sink, compiled_methods
 from h5fast._description import cannot_grow, describe
 
 _Self = TypeVar("_Self", bound="_Appending")
@@ -124,9 +124,7 @@ class Appender(_Appending):
 
         def append(self, row: Any) -> None: ...
 
-    def extend(self, rows: Any) -> None:
-        """Add an array or sequence of rows, all or none. An iterator is a loop of `append`."""
-        self._extend((rows,), {})
+        def extend(self, rows: Any) -> None: ...
 
 
 class TableAppender(_Appending):
@@ -153,14 +151,12 @@ class TableAppender(_Appending):
 
         def append(self, /, *values: Any, **columns: Any) -> None: ...
 
-    def extend(self, /, *values: Any, **columns: Any) -> None:
-        """Add as many rows to every column, all or none. Iterators are a loop of `append`."""
-        self._extend(values, columns)
+        def extend(self, /, *values: Any, **columns: Any) -> None: ...
 
 
 if not TYPE_CHECKING:
-    Appender.append = append_method(Appender, table=False)
-    TableAppender.append = append_method(TableAppender, table=True)
+    Appender.append, Appender.extend = compiled_methods(Appender, table=False)
+    TableAppender.append, TableAppender.extend = compiled_methods(TableAppender, table=True)
 
 
 def column_names(columns: Any) -> tuple[str, ...]:

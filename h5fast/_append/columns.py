@@ -1,6 +1,7 @@
 """Describes and creates growable datasets: `Column` and `create_dataset`."""
 
 import copy
+import datetime
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -8,10 +9,18 @@ from typing import Any
 
 import h5py
 import numpy as np
+from h5py import h5t
+from numpy.typing import NDArray
 
 from h5fast._append.dataset import Dataset
 from h5fast._arguments import optional_count, whole_number
 from h5fast._description import check_match, filters_of
+from h5fast._values.cast import cast
+from h5fast._values.conventions import FILL_VALUE, TIME_UNITS, time_attributes, time_dtype, with_conventions
+from h5fast._values.naming import flattened, is_nested
+from h5fast._values.refusals import SHORT, TIME_TYPES
+from h5fast._values.rules import Clock, Ragged, RaggedForm, Rule, rule_of, under_scaleoffset
+from h5fast._values.wrappers import byte_view, unwrap_all
 
 CHUNK_BYTES = 2**16
 MOST_CHUNK_BYTES = 2**32 - 1
@@ -20,52 +29,170 @@ _AXIS = "each axis of row_shape (the shape of one row, without the axis that gro
 
 
 class Column:
-    """A dataset to be made: the shape and type of its rows, its attributes, and h5py's options."""
+    """A dataset to be made: the shape and type of its rows, its attributes, and h5py's options.
+
+    A `row_shape` that starts with None makes it ragged, and so do the types `str` and `bytes`; `index`
+    then names the dataset that says where each row ends. `missing` is stored for a gap. A datetime64
+    or timedelta64 type makes it a column of times.
+    """
+
+    # These stand in for what old pickles lack.
+    ragged: RaggedForm | None = None
+    index: str | None = None
+    missing: Any = None
+    _fill: NDArray[Any] | None = None  # `missing`, as it is stored
+    _values_of: Ragged | None = None  # set in the Column for the values of a ragged one
+    _chunk_bytes = CHUNK_BYTES  # the aim, where `chunk_rows` is left open
 
     def __init__(
         self,
-        row_shape: int | Iterable[int] = (),
+        row_shape: int | Iterable[int | None] = (),
         dtype: Any = "f8",
         *,
         attrs: Mapping[str, Any] | None = None,
         chunk_rows: int | None = None,
         strict: bool = True,
+        missing: Any = None,
+        index: str | None = None,
         **h5py_options: Any,
     ) -> None:
-        axes = row_shape if isinstance(row_shape, Iterable) else (row_shape,)
-        self.row_shape = tuple(whole_number(_AXIS, n, 1) for n in axes)
-        if len(self.row_shape) >= MOST_AXES:
-            raise ValueError(f"expected at most {MOST_AXES - 1} axes in row_shape, got {len(self.row_shape)}")
+        self.row_shape = _checked_shape(row_shape)
         self.dtype = _storable(dtype)
+        if self.row_shape[:1] == (None,):
+            self.ragged = "array"
+        elif not self.row_shape and (dtype is str or dtype is bytes):
+            self.ragged = "text" if dtype is str else "bytes"
         self.attrs = dict(attrs or {})
         self.chunk_rows = optional_count("chunk_rows", chunk_rows)
         self.strict = bool(strict)
         self.h5py_options = h5py_options
         if taken := {"shape", "maxshape", "chunks", "data"} & set(h5py_options):
             raise TypeError(f"{min(taken)} is not an option here: row_shape and chunk_rows set the shapes")
-        chunk_bytes = (self.chunk_rows or 1) * bytes_of_row(self)
+        if index is not None and not (self.ragged and isinstance(index, str)):
+            raise TypeError(f"expected index to be a name, and only for a ragged column, got {index!r} for {self}")
+        self.index, self.missing = index, missing
+        if missing is not None:
+            self._fill = _checked_missing(self)
+        for name, own in _own_attributes(self).items():
+            if name in self.attrs and not _same(self.attrs[name], own):
+                raise ValueError(f"{self} sets the attribute {name!r} to {own!r} itself, got {self.attrs[name]!r}")
+        chunk_bytes = (self.chunk_rows or 1) * (1 if self.ragged in ("text", "bytes") else bytes_of_row(self))
         if chunk_bytes > MOST_CHUNK_BYTES:
             raise ValueError(f"expected a chunk of at most {MOST_CHUNK_BYTES} bytes, got one of {chunk_bytes}")
 
+    @classmethod
+    def like(cls, example: Any, **options: Any) -> Any:
+        """The Column for rows like `example`; for a mapping or a dataclass, a dict of them by name.
+
+        Nested ones give names such as "obs/image". `options` go to every Column.
+        """
+        if is_nested(example):
+            leaves = flattened(example).items()
+            return {name: cls(*_shape_and_type(leaf, f"the example's {name!r}"), **options) for name, leaf in leaves}
+        return cls(*_shape_and_type(example, "the example"), **options)
+
     def __repr__(self) -> str:
-        return f"h5fast.Column({self.row_shape}, {self.dtype!r})"
+        dtype = {"text": "str", "bytes": "bytes"}.get(self.ragged or "", repr(self.dtype))
+        return f"h5fast.Column({self.row_shape}, {dtype})"
 
 
-def _storable(dtype: Any) -> "np.dtype[Any]":
+def _checked_shape(row_shape: Any) -> tuple[Any, ...]:
+    axes = tuple(row_shape) if isinstance(row_shape, Iterable) else (whole_number(_AXIS, row_shape, 1),)
+    if any(n is None for n in axes[1:]):
+        raise TypeError(f"expected None only as the first axis of row_shape, which alone may vary, got {axes}")
+    if len(axes) >= MOST_AXES:
+        raise ValueError(f"expected at most {MOST_AXES - 1} axes in row_shape, got {len(axes)}")
+    return tuple(n if n is None else whole_number(_AXIS, n, 1) for n in axes)
+
+
+def _storable(dtype: Any, in_record: bool = False) -> "np.dtype[Any]":
     if dtype is str or dtype is bytes:
         return h5py.string_dtype("utf-8" if dtype is str else "ascii")
     dtype = np.dtype(dtype)
     if dtype.kind == "U" or not dtype.itemsize:
-        raise TypeError(f"HDF5 has no type for {dtype!r}; for text, use h5py.string_dtype('utf-8', length)")
-    if dtype.kind in "mM" and not h5py.check_opaque_dtype(dtype):
-        raise TypeError(f"HDF5 has no type for {dtype!r}; store numbers, or use h5py.opaque_dtype(np.{dtype!r})")
+        raise TypeError(f"HDF5 has no type for {dtype!r}; for text, use str, or h5py.string_dtype('utf-8', length)")
+    if _is_time(dtype.base):
+        unit, multiple = np.datetime_data(dtype.base)
+        if in_record or dtype.shape or unit not in TIME_UNITS or multiple != 1:
+            raise TypeError(
+                f"HDF5 has no type for {dtype!r}; give times a column of their own, in a unit from days down, "
+                f"such as '{dtype.base.char}8[ns]', or use h5py.opaque_dtype(np.{dtype.base!r})"
+            )
+        return dtype.newbyteorder("=")
     for name in dtype.names or ():
-        _storable(dtype[name].base)
+        _storable(dtype[name].base, in_record=True)
     return dtype
 
 
+def _is_time(dtype: "np.dtype[Any]") -> bool:
+    return dtype.kind in "mM" and not h5py.check_opaque_dtype(dtype)
+
+
+def _stored_dtype(column: Column) -> "np.dtype[Any]":
+    return np.dtype("i8") if _is_time(column.dtype) else column.dtype
+
+
+def _checked_missing(column: Column) -> NDArray[Any] | None:
+    """`missing` as one stored element. None for a ragged column that says only that a row may be missing."""
+    missing, dtype, where = column.missing, _stored_dtype(column), f"missing= of {column}"
+    if "fillvalue" in column.h5py_options:
+        raise TypeError("expected missing or fillvalue, not both: missing becomes the fill value")
+    is_sequence = isinstance(missing, str | bytes | list | tuple) or np.ndim(missing) > 0
+    if column.ragged and is_sequence and not len(missing):
+        return None
+    if column.ragged in ("text", "bytes"):
+        empty = "" if column.ragged == "text" else b""
+        raise ValueError(f"{where}: expected {empty!r}, as a missing row is stored empty, got {SHORT.repr(missing)}")
+    if dtype.hasobject or dtype.shape:
+        raise TypeError(f"{where}: expected a type that can have a fill value, not an array or a variable length")
+    rule = rule_of(h5t.py_create(dtype, logical=True), dtype)
+    if _is_time(column.dtype):
+        rule = Rule("int", dtype, low=rule.low, high=rule.high, clock=Clock(column.dtype))
+    if (factor := column.h5py_options.get("scaleoffset")) is not None and not isinstance(factor, bool):
+        rule = under_scaleoffset(rule, factor, missing)
+    return cast(missing, rule, (), True, where).copy()
+
+
+def _own_attributes(column: Column) -> dict[str, Any]:
+    attributes: dict[str, Any] = {**time_attributes(column.dtype)} if _is_time(column.dtype) else {}
+    return attributes if column._fill is None else {**attributes, FILL_VALUE: column._fill}
+
+
+def _same(first: Any, second: Any) -> bool:
+    return bool(np.all(first == second) or (np.all(first != first) and np.all(second != second)))
+
+
+def _shape_and_type(example: Any, where: str) -> tuple[tuple[int, ...], Any]:
+    if isinstance(example, str):
+        return (), str
+    if byte_view(example) is not None:
+        return (), bytes
+    values, _ = unwrap_all(example, Rule("opaque", np.dtype("O")), True, where)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{where}: expected a regular array; describe a ragged one as Column((None,), ...)") from error
+    if not array.size:
+        raise ValueError(f"{where}: expected values, got shape {array.shape}; a ragged column is Column((None,), ...)")
+    dtype, first = array.dtype, array.flat[0]
+    if dtype.kind == "U":
+        return array.shape, h5py.string_dtype("utf-8", dtype.itemsize) if array.ndim else str
+    if dtype.kind == "O" and isinstance(first, TIME_TYPES):
+        kind = "m" if isinstance(first, datetime.timedelta | np.timedelta64) else "M"
+        # pandas picks a unit for each time, so the next one may be finer than this.
+        unit = "ns" if hasattr(first, "asm8") else "D" if type(first) is datetime.date else "us"
+        return array.shape, f"{kind}8[{unit}]"
+    if dtype.kind == "O":
+        raise TypeError(f"{where}: expected an array, a number, text or a time, got {SHORT.repr(example)}")
+    if _is_time(dtype) and not dtype.shape:
+        unit = np.datetime_data(dtype)[0]
+        return array.shape, f"{dtype.char}8[{unit if unit in TIME_UNITS else 'ns' if unit == 'generic' else 'D'}]"
+    return array.shape, dtype
+
+
 def bytes_of_row(column: Column) -> int:
-    return math.prod(column.row_shape) * column.dtype.itemsize
+    """The size of a row; for a ragged array, of each step along its first axis."""
+    return math.prod(n for n in column.row_shape if n is not None) * column.dtype.itemsize
 
 
 def memory_file() -> h5py.File:
@@ -77,23 +204,47 @@ def create(
     group: h5py.Group, name: Any, column: Column, max_rows: int | None = None, chunks: Any = None
 ) -> h5py.Dataset:
     """Make `column` in `group`, empty."""
+    if column.ragged == "array" or column.index is not None or (column.ragged and column.missing is not None):
+        raise TypeError(
+            f"dataset {name!r}: {column} is stored as values and an index, which only a Recorder writes; in a file "
+            "of your own, give a row_shape of numbers, and for varying lengths h5py.vlen_dtype or h5py.string_dtype"
+        )
     if chunks is None:
         # Powers of two, so that the columns of a table share chunk boundaries.
-        rows = column.chunk_rows or 2 ** max(0, round(math.log2(CHUNK_BYTES / bytes_of_row(column))))
+        rows = column.chunk_rows or 2 ** max(0, round(math.log2(column._chunk_bytes / bytes_of_row(column))))
         chunks = (min(rows, max_rows or rows), *column.row_shape)
     options = dict(column.h5py_options)
     if options.get("dcpl"):  # h5py adds the filters to the very list that it is given
         options["dcpl"] = options["dcpl"].copy()
+    if column._fill is not None:
+        options["fillvalue"] = column._fill
     dataset = group.create_dataset(
         name,
         (0, *column.row_shape),
-        column.dtype,
+        _stored_dtype(column),
         maxshape=(max_rows, *column.row_shape),
         chunks=chunks,
         **options,
     )
-    dataset.attrs.update(column.attrs)
+    dataset.attrs.update({**column.attrs, **_own_attributes(column)})
     return dataset
+
+
+def check_meaning(dataset: h5py.Dataset, column: Column) -> None:
+    """Refuse an existing `dataset`, of the right type, that stores times or gaps otherwise than `column` would."""
+    where, times = f"dataset {dataset.name!r}", column.dtype if _is_time(column.dtype) else None
+    if times is None and (found := time_dtype(dataset)) is not None:
+        raise ValueError(f"{where}: expected type {column.dtype}, found times of {found}")
+    if times is None and column._fill is None:
+        return
+    rule = with_conventions(rule_of(dataset.id.get_type(), dataset.dtype), dataset)
+    if times is not None and not (rule.clock and rule.clock.dtype == times and not rule.clock.epoch):
+        raise ValueError(f"{where}: expected times of {times}, found the units {dataset.attrs.get('units')!r}")
+    if column._fill is not None and (
+        rule.missing is None or repr(np.frombuffer(rule.missing, rule.dtype)[0]) != repr(column._fill[()])
+    ):
+        found = dataset.attrs.get(FILL_VALUE)
+        raise ValueError(f"{where}: expected the missing value {column.missing!r}, found {found!r}")
 
 
 def with_chunks_of(dataset: Any, column: Column) -> Column:
@@ -135,4 +286,5 @@ def create_dataset(
         model = create(scratch, "model", with_chunks_of(existing, column), max_rows, chunks)
         unasked = ["chunks"] * (not chunks and not chunk_rows) + ["filters"] * (not filters_of(model))
         check_match(existing, model, ignore=unasked)
+    check_meaning(existing, column)
     return Dataset(existing, strict=column.strict)

@@ -20,6 +20,8 @@ class Marker:
     kind: str  # "run", "part", "master" or "stitched"
     streams: dict[str, list[str] | None]  # the columns of each; None for a lone dataset
     run: str = field(default_factory=lambda: os.urandom(16).hex())
+    # For the path of each ragged column: the path of its index, and "array", "text" or "bytes".
+    ragged: dict[str, list[str]] = field(default_factory=dict)
 
     # Only for the master of a run that rolls over:
     stem: str = ""
@@ -30,9 +32,10 @@ class Marker:
     replaces: list[str] = field(default_factory=list)  # runs whose parts are to be removed
 
     def datasets(self, stream: str) -> list[str]:
-        """The paths of one stream's datasets."""
+        """The paths of one stream's datasets: one for each column, then each distinct index."""
         columns = self.streams[stream]
-        return [stream] if columns is None else [join(stream, column) for column in columns]
+        paths = [stream] if columns is None else [join(stream, column) for column in columns]
+        return paths + list(dict.fromkeys(self.ragged[path][0] for path in paths if path in self.ragged))
 
     def all_datasets(self) -> list[str]:
         return [name for stream in self.streams for name in self.datasets(stream)]
@@ -40,7 +43,9 @@ class Marker:
     def store(self, file: h5py.File) -> None:
         fields = asdict(self)
         if self.kind != "master":
-            fields = {name: fields[name] for name in ("kind", "streams", "run")}
+            fields = {name: fields[name] for name in ("kind", "streams", "run", "ragged")}
+        if not self.ragged:  # so that releases from before ragged columns can read it
+            del fields["ragged"]
         file.attrs[ATTRIBUTE] = np.bytes_(json.dumps({"format": FORMAT, **fields}))
 
 

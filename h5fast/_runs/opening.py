@@ -50,7 +50,7 @@ class Opening:
     def _create(self, old: Lock | None) -> tuple[Store, Sequence[Sink]]:
         if any(self.limits):
             return self._rolled(*_start_run(self.path, old, self.streams, self.setup, self.fsync))
-        image = self.streams.image(self.path, Marker("run", self.streams.names), self.setup)
+        image = self.streams.image(self.path, Marker("run", self.streams.names, ragged=self.streams.ragged), self.setup)
         replaced = replaced_runs(old)
         lock = put_file(self.path, image, Durability(None, self.fsync), replace=old is not None)
         self.undo.callback(lock.release)
@@ -83,7 +83,9 @@ class Opening:
         shelf = RollingRun(run, self.streams, template, self.finish, self.fsync)
         part = shelf.reopen()
         earlier = run.totals()
-        sinks = [Sink(earlier[paths[0]]) for paths in self.streams.paths]
+        # The last dataset of a stream has an entry for each row: it is an index, if there is one.
+        lengths = [[earlier[path] for path in paths] for paths in self.streams.paths]
+        sinks = [Sink(each[-1], earlier_lengths=each) for each in lengths]
         return Series(shelf, sinks, *self.limits, part), sinks
 
 
@@ -91,6 +93,7 @@ def _start_run(path: str, old: Lock | None, streams: Streams, setup: Hook | None
     """Put an empty master at `path`, in place of the run under `old`. Returns it and the parts' template."""
     stem, suffix = split_name(path)
     marker = Marker("master", streams.names, stem=stem, suffix=suffix, open=True, replaces=replaced_runs(old))
+    marker.ragged = streams.ragged
     refuse_foreign_parts(path, marker, 0)
     template = streams.image(path, replace(marker, kind="part"), setup)
     overlay = Overlay()
@@ -121,6 +124,7 @@ def _resume_run(run: Run, found: Survey, streams: Streams) -> bytes:
     found.plan.apply()
     run.mend(broken, missing)
     run.marker = replace(run.marker, streams={**run.marker.streams, **streams.names})
+    run.marker.ragged = {**run.marker.ragged, **streams.ragged}
     run.publish(begun=len(run.lengths), is_open=True, change=lambda master: streams.create(master, new))
     return _template(run.part_path(len(run.lengths) - 1) if run.lengths else run.path, run.marker, streams)
 

@@ -30,7 +30,8 @@ def add_streams(lock: Lock, marker: Marker | None, streams: Streams, missing: li
 
     def change(file: h5py.File) -> None:
         streams.create(file, missing)
-        replace(marker or Marker("run", {}), streams={**known, **streams.names}).store(file)
+        old = marker or Marker("run", {})
+        replace(old, streams={**known, **streams.names}, ragged={**old.ragged, **streams.ragged}).store(file)
 
     if missing or not streams.names.keys() <= known.keys():
         edit(lock, change, fsync)

@@ -7,8 +7,9 @@ import h5py
 from h5py import h5f
 
 from h5fast._append.appender import column_names
-from h5fast._append.columns import Column, create, memory_file, with_chunks_of
-from h5fast._description import check_match, describe
+from h5fast._append.columns import Column, check_meaning, create, memory_file, with_chunks_of
+from h5fast._append.stored import layout_of, stored_columns
+from h5fast._description import check_match
 from h5fast._format.marker import Marker, join
 from h5fast._format.overlay import Overlay
 from h5fast._runs.filter_pipeline import FilterPipeline
@@ -18,12 +19,19 @@ Hook = Callable[[h5py.File], object]
 
 
 class Streams:
-    """`columns`, `layouts` and `filter_pipelines` are by dataset path. Holds a file in memory until `close`."""
+    """`columns`, `layouts` and `filter_pipelines` are by dataset path. Holds a file in memory until `close`.
+
+    They describe what is stored: a ragged column is there as its values, and its index as a column of its own.
+    `ragged` leads from the path of such values to that of their index, and to the form of their rows.
+    """
 
     def __init__(self, streams: Mapping[str, Column | Mapping[str, Column]]) -> None:
         self.names: dict[str, list[str] | None] = {}
         self.columns: dict[str, Column] = {}
-        self.paths: list[list[str]] = []  # of each stream's datasets
+        self.paths: list[list[str]] = []  # of each stream's datasets: one for each column, then the indexes
+        self.ragged: dict[str, list[str]] = {}
+        self._datasets: dict[str, str] = {}  # how messages name each path that is taken
+        self._groups: dict[str, str] = {}  # a dataset within each
         for key in column_names(streams):
             self._add(key, streams[key])
         self.layouts: dict[str, Layout] = {}
@@ -40,7 +48,7 @@ class Streams:
         if path in self._scratch:
             del self._scratch[path]
         model = create(self._scratch, path, column)
-        self.columns[path], self.layouts[path] = column, describe(model)
+        self.columns[path], self.layouts[path] = column, layout_of(model, column)
         self.filter_pipelines[path] = FilterPipeline(model, self.layouts[path])
 
     def _add(self, key: str, stream: Any) -> None:
@@ -50,23 +58,31 @@ class Streams:
             raise ValueError(f"stream {key!r} is named twice")
         names = None if isinstance(stream, Column) else list(column_names(stream))
         self.names[join(key)] = names
-        self.paths.append([])
+        given = {}
         for name in names or [""]:
             path, column = join(key, name), stream if isinstance(stream, Column) else stream[name]
             if not isinstance(column, Column):
                 raise TypeError(f"column {path!r}: expected an h5fast.Column, got {type(column).__name__}")
             if not path or "\0" in path or (names and not join(name)):
                 raise ValueError(f"expected a name that HDF5 can store, got {name or key!r}")
-            for other in self.columns:
-                if f"{path}/".startswith(f"{other}/") or other.startswith(f"{path}/"):
-                    raise ValueError(f"the datasets {other!r} and {path!r} cannot both exist")
-            if column.dtype.hasobject:
-                raise TypeError(
-                    f"column {path!r}: variable-length values do not survive a crash; use a fixed length, "
-                    "such as h5py.string_dtype('utf-8', 64), or an Appender on a file of your own"
-                )
-            self.columns[path] = column
-            self.paths[-1].append(path)
+            self._claim(path, f"the dataset {path!r}")
+            given[path] = column
+        indexes = {path: _index_path(join(key), path, column) for path, column in given.items() if column.ragged}
+        for index, path in {index: path for path, index in indexes.items()}.items():
+            self._claim(index, f"{index!r}, the index of {path!r} (which index= can rename),")
+        self.ragged |= {path: [index, str(given[path].ragged)] for path, index in indexes.items()}
+        stored = stored_columns(given, indexes)
+        self.columns |= stored
+        self.paths.append(list(stored))
+
+    def _claim(self, path: str, what: str) -> None:
+        """Refuse a dataset at the path of another, or inside one, or where another needs a group."""
+        groups = [path[:end] for end, letter in enumerate(path) if letter == "/"]
+        for other in (self._groups.get(path), *map(self._datasets.get, [path, *groups])):
+            if other:
+                raise ValueError(f"{other} and {what} cannot both exist")
+        self._datasets[path] = what
+        self._groups |= dict.fromkeys(groups, what)
 
     def image(self, path: str, marker: Marker | None, setup: Hook | None, libver: int = h5f.LIBVER_V110) -> bytes:
         """A new file with every stream empty. Made in memory, it is safe from a kill and a full disk."""
@@ -97,6 +113,7 @@ class Streams:
         if (column := with_chunks_of(dataset, self.columns[path])) is not self.columns[path]:
             self._model(path, column)
         self._check_stored(dataset, path)
+        check_meaning(dataset, column)
 
     def _check_stored(self, dataset: h5py.Dataset, path: str) -> None:
         """Chunks are built for the model, so `dataset` must store its rows in just that way."""
@@ -115,6 +132,9 @@ class Streams:
             if stream in known and sorted(known[stream] or ()) != sorted(names or ()):
                 raise ValueError(f"stream {stream!r}: expected the columns {names}, found {known[stream]}")
             for path in paths:
+                if marker and stream in known and marker.ragged.get(path) != self.ragged.get(path):
+                    expected, found = (_form(each.get(path)) for each in (self.ragged, marker.ragged))
+                    raise ValueError(f"column {path!r}: expected {expected}, found {found}")
                 if owners.get(path, stream) != stream:
                     raise ValueError(f"stream {stream!r}: {path!r} belongs to the stream {owners[path]!r}")
             if not present:
@@ -124,10 +144,35 @@ class Streams:
                 raise ValueError(f"stream {stream!r}: expected the datasets {paths}, found only {present}")
             for path in paths:
                 self._match(file, path)
-            lengths = {path: len(file[path]) for path in paths}
+            lengths = {path: len(file[path]) for path in paths if path not in self.ragged}
             if len(set(lengths.values())) > 1:
                 raise ValueError(f"stream {stream!r}: expected columns of equal length, found {lengths}")
+            if marker is None or marker.kind == "run":  # a part's index also counts the values of earlier parts
+                for path in self.ragged.keys() & paths:
+                    _check_last_end(file[path], file[self.ragged[path][0]])
         return missing
 
     def close(self) -> None:
         self._scratch.close()
+
+
+def _index_path(stream: str, path: str, column: Column) -> str:
+    """A named index lies in its table's group, or beside a lone dataset."""
+    if column.index is None:
+        return f"{path}_index"
+    if not join(column.index) or "\0" in column.index:
+        raise ValueError(f"column {path!r}: expected an index with a name that HDF5 can store, got {column.index!r}")
+    return join(stream.rpartition("/")[0] if path == stream else stream, column.index)
+
+
+def _form(ragged: list[str] | None) -> str:
+    if ragged is None:
+        return "rows of one size"
+    content = {"array": "ragged rows", "text": "text", "bytes": "blobs"}[ragged[1]]
+    return f"{content} with the index {ragged[0]!r}"
+
+
+def _check_last_end(values: h5py.Dataset, index: h5py.Dataset) -> None:
+    end = int(index[-1]) if len(index) else 0
+    if end != len(values):
+        raise ValueError(f"dataset {values.name!r}: expected {end} values, as {index.name!r} says, found {len(values)}")

@@ -10,7 +10,27 @@ import h5py
 import numpy as np
 from h5py import h5t
 
-Kind = Literal["int", "bool", "float", "complex", "text", "vtext", "ragged", "record", "time", "opaque", "ref"]
+Kind = Literal["int", "bool", "float", "complex", "text", "vtext", "vlen", "record", "time", "opaque", "ref"]
+RaggedForm = Literal["array", "text", "bytes"]
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How a dataset of integers stands for times: it counts the unit of `dtype`, from `epoch`."""
+
+    dtype: np.dtype[Any]  # datetime64 or timedelta64
+    epoch: int = 0  # in that unit, since 1970
+    earliest: np.datetime64 | None = None  # before it, the dataset's calendar is not numpy's
+    takes_counts: bool = False  # bare numbers are stored as they are
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Marks a dataset as the values of a ragged column, each of whose rows is any number of the dataset's."""
+
+    form: RaggedForm
+    index: int  # the place of its index among the datasets of its stream
+    optional: bool  # a row may be missing, and is then empty
 
 
 @dataclass(frozen=True)
@@ -25,9 +45,28 @@ class Rule:
     finite: bool = False  # NaN and infinity do not survive
     narrowed: bool = False  # some values of `dtype` do not survive
     pad: int = h5t.STR_NULLPAD
+    needs_terminator: bool = False  # a string that fills its type would lose its last byte
     encoding: str = "ascii"
     fields: dict[str, Rule] = field(default_factory=dict)
     item: Rule | None = None  # the elements of a variable-length array
+    missing: bytes | None = None  # the element that is stored for a gap
+    missing_is_declared: bool = False  # as `Column` does, so that it holds with strict=False too
+    clock: Clock | None = None
+    ragged: Ragged | None = None
+
+    @property
+    def given_dtype(self) -> np.dtype[Any]:
+        """The type of an array that a caller can give, and that is stored byte for byte."""
+        return self.clock.dtype if self.clock and not self.clock.takes_counts else self.dtype
+
+
+def with_missing(rule: Rule, missing: bytes | None, declared: bool = False) -> Rule:
+    """`rule`, storing the element `missing` for a gap. Each field of a record gets its own part of that."""
+    fields = {}
+    for name, member in rule.fields.items():
+        start = rule.dtype.fields[name][1]  # type: ignore[index]
+        fields[name] = with_missing(member, missing and missing[start : start + member.dtype.itemsize], declared)
+    return replace(rule, fields=fields, missing=missing, missing_is_declared=declared)
 
 
 def rule_of(file_type: h5t.TypeID, dtype: np.dtype[Any]) -> Rule:
@@ -45,7 +84,8 @@ def rule_of(file_type: h5t.TypeID, dtype: np.dtype[Any]) -> Rule:
         pad = file_type.get_strpad()
         return Rule("text", dtype, pad=pad, encoding=encoding, narrowed=pad != h5t.STR_NULLPAD)
     if file_type.get_class() == h5t.VLEN:
-        return Rule("ragged", dtype, item=rule_of(file_type.get_super(), h5py.check_vlen_dtype(dtype)))
+        item = rule_of(file_type.get_super(), h5py.check_vlen_dtype(dtype))
+        return Rule("vlen", dtype, item=_converted_by_h5py(item))
     if dtype.kind == "b":
         return Rule("bool", dtype, low=0, high=1)
     if dtype.kind in "iu":
@@ -57,6 +97,12 @@ def rule_of(file_type: h5t.TypeID, dtype: np.dtype[Any]) -> Rule:
     if dtype.kind in "mM":  # as `h5py.opaque_dtype` stores them
         return Rule("time", dtype)
     return Rule("ref" if dtype.kind == "O" else "opaque", dtype)
+
+
+def _converted_by_h5py(rule: Rule) -> Rule:
+    """`rule` within a variable-length array, where h5py chooses the type in memory, and not `memory_type`."""
+    fields = {name: _converted_by_h5py(member) for name, member in rule.fields.items()}
+    return replace(rule, fields=fields, needs_terminator=rule.kind == "text" and rule.pad == h5t.STR_NULLTERM)
 
 
 def _integer_rule(file_type: h5t.TypeID, dtype: np.dtype[Any]) -> Rule:

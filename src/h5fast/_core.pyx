@@ -37,7 +37,6 @@ from h5py._objects import phil
 from isal import isal_zlib
 
 from h5fast._errors import BufferFullError, DatasetFullError
-from h5fast._values.cast import cast, exact_array, field_names, is_array_like
 from h5fast._values.chunk import Chunk, payloads, unfiltered_rows
 
 cnp.import_array()

@@ -538,7 +538,7 @@ def test_common_mistakes_are_named(file):
             call(value)
     with pytest.raises(ValueError, match="without the axis that grows"):
         h5fast.Column((0, 3))
-    for dtype in ("M8[ns]", [("t", "m8[s]", 2)]):
+    for dtype in ("M8[Y]", [("t", "m8[s]", 2)]):
         with pytest.raises(TypeError, match="opaque_dtype"):
             h5fast.Column((), dtype)
 

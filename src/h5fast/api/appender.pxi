@@ -1,5 +1,9 @@
 # The compiled methods of appenders: from a call's arguments to the buffer, with no Python frame.
 
+from h5fast._arguments import whole_number
+
+include "names.pxi"
+
 cdef extern from "Python.h":
     ctypedef void* PyCFunction
     ctypedef struct PyMethodDef:
@@ -10,6 +14,9 @@ cdef extern from "Python.h":
     int METH_FASTCALL, METH_KEYWORDS
     object PyDescr_NewMethod(PyTypeObject*, PyMethodDef*)
 
+cdef enum:
+    MOST_SKIPPED_BYTES = 16 << 20  # in one batch
+
 
 cdef inline bint place(Buffer buffer, PyObject** values, const Py_ssize_t* order) noexcept:
     """Pack a row into the open block, the i-th value into column `order[i]`, or i. `advance` accepts it."""
@@ -17,27 +24,74 @@ cdef inline bint place(Buffer buffer, PyObject** values, const Py_ssize_t* order
     cdef ColumnCursor* cursor
     if fill >= buffer.limit:
         return False
+    if buffer.rows_vary:
+        return place_varying(buffer, values, order)
     for i in range(buffer.columns):
         cursor = &buffer.cursors[order[i] if order else i]
         if not pack(cursor.form, values[i], cursor.rows + fill * cursor.row_bytes):
             return False
+    return True
+
+
+cdef bint place_varying(Buffer buffer, PyObject** values, const Py_ssize_t* order) noexcept:
+    """`place`, for a row with ragged or variable-length values."""
+    cdef Py_ssize_t i, start, length, fill = buffer.fill
+    cdef ColumnCursor* cursor
+    for i in range(buffer.columns):
+        cursor = &buffer.cursors[order[i] if order else i]
+        if cursor.ragged:
+            start = end_before(cursor.rows, fill)
+            length = (<RaggedCodec>cursor.ragged).pack_values(
+                <object>values[i], cursor.values + start * cursor.value_bytes, cursor.value_room - start
+            )
+            if length < 0:
+                return False
+            (<int64_t*>cursor.rows)[fill] = start + length
+        elif not pack(cursor.form, values[i], cursor.rows + fill * cursor.row_bytes):
+            return False
+    for i in range(buffer.columns):
+        cursor = &buffer.cursors[i]
+        if cursor.same_index and (<int64_t*>cursor.rows)[fill] != (<int64_t*>cursor.same_index.rows)[fill]:
+            return False
     return not buffer.has_objects or buffer.weigh()
 
 
-cdef inline int advance(Buffer buffer) except -1:
-    buffer.fill += 1
+cdef Py_ssize_t place_rows(Buffer buffer, PyObject** values) noexcept:
+    """Pack as many rows of each column into the open block. Returns how many; 0 declines."""
+    cdef Py_ssize_t i, count, first = 0, fill = buffer.fill
+    cdef ColumnCursor* cursor
+    if fill >= buffer.limit or buffer.rows_vary:
+        return 0
+    for i in range(buffer.columns):
+        cursor = &buffer.cursors[i]
+        count = (<Packer>cursor.form.packer).pack_rows(
+            <object>values[i], cursor.rows + fill * cursor.row_bytes, buffer.limit - fill
+        )
+        if count <= 0 or (i and count != first):
+            return 0
+        first = count
+    return first
+
+
+cdef inline int advance(Buffer buffer, Py_ssize_t rows) except -1:
+    buffer.fill += rows
     return buffer.seal() if buffer.fill == buffer.limit else 0
+
+
+cdef dict keyword_arguments(PyObject** values, PyObject* keywords):
+    return {name: <object>values[i] for i, name in enumerate(<tuple>keywords)} if keywords else {}
 
 
 cdef class AppendMethods:
     """The base of appenders. `names` are its columns, or None for a lone dataset."""
 
     cdef readonly Buffer _buffer
-    cdef tuple names
-    cdef tuple keywords  # of the last call, whose i-th argument was for column `order[i]`
+    cdef bint is_table
+    cdef tuple keywords  # of the last call that named every column, whose i-th argument was for column `order[i]`
     cdef Py_ssize_t* order
 
     def __init__(self, Buffer buffer not None, tuple names):
+        cdef Codec codec
         if self._buffer is not None:
             raise TypeError("an appender cannot be initialised twice")
         self.order = <Py_ssize_t*>calloc(buffer.columns, sizeof(Py_ssize_t))
@@ -45,81 +99,129 @@ cdef class AppendMethods:
             raise MemoryError
         for i in range(buffer.columns):
             self.order[i] = i
-        self._buffer, self.names, self.keywords = buffer, names, ()
+        if names is not None and buffer.codecs:
+            if len(names) != buffer.columns:
+                raise ValueError(f"expected {buffer.columns} names, got {names}")
+            buffer.matcher = NameMatcher(names, [codec.optional for codec in buffer.codecs])
+        self._buffer, self.is_table, self.keywords = buffer, names is not None, ()
 
     def __dealloc__(self):
         free(self.order)
 
-    cdef int take(self, list values, bint many) except -1:
-        cdef Buffer buffer = self._buffer
-        buffer.check()
-        if not many and place(buffer, PySequence_Fast_ITEMS(values), NULL):
-            return advance(buffer)
-        return buffer.accept(make_batch(buffer.codecs, values, many))
-
-    cdef list arrange(self, tuple positional, dict named):
-        """One value for each column, in their order."""
-        names = self.names or ("row",)
-        if self.names and len(positional) == 1 and not named:
-            lone = positional[0]
-            if len(names) > 1 and isinstance(lone, tuple) and hasattr(lone, "_asdict"):
-                lone = lone._asdict()
-            keys = field_names(lone)
-            if keys is not None and (len(names) > 1 or keys == list(names)):
-                if len(keys) != len(names) or set(keys) != set(names):
-                    raise ValueError(f"expected the columns {list(names)}, got {keys}")
-                return [lone[name] for name in names]
-        rest = names[len(positional):]
-        if len(positional) + len(named) != len(names) or not all([name in named for name in rest]):
-            raise TypeError(
-                f"expected one value for each of {list(names)}, got {len(positional)} by position "
-                f"and {list(named)} by name; give each column as an argument of its own, as in append(*row) "
-                "or extend(*zip(*rows))"
-            )
-        return [*positional, *[named[name] for name in rest]]
-
-    cdef object append_slowly(self, PyObject** args, Py_ssize_t given, PyObject* named):
-        cdef tuple keywords = <tuple>named if named else ()
-        cdef Py_ssize_t i
-        if self._buffer is None:
-            raise ValueError("the appender is not initialised")
-        if given == 1 and not named and self.names is None:
-            self.take([<object>args[0]], False)
-            return
-        positional = tuple([<object>args[i] for i in range(given)])
-        values = self.arrange(positional, {name: <object>args[given + i] for i, name in enumerate(keywords)})
-        if self.names and given + len(keywords) == len(self.names):
-            order = [*range(given), *[self.names.index(name) for name in keywords]]
-            for i in range(len(order)):
-                self.order[i] = order[i]
-            self.keywords = keywords
-        self.take(values, False)
-
-    def _extend(self, tuple positional not None, dict named not None):
+    cdef Buffer open_buffer(self):
+        """The buffer, if it is open and has no failure to report."""
         if self._buffer is None:
             raise ValueError("the appender is not initialised")
         self._buffer.check()
+        return self._buffer
+
+    cdef int take(self, list values, bint many) except -1:
+        cdef Buffer buffer = self.open_buffer()
+        if not many and place(buffer, PySequence_Fast_ITEMS(values), NULL):
+            return advance(buffer, 1)
+        return buffer.accept(make_batch(buffer.codecs, values, many))
+
+    cdef list arrange(self, tuple positional, dict named, str parameter):
+        """One value for each column, in their order. `parameter` is the name of a lone dataset's argument."""
+        cdef NameMatcher matcher = self.open_buffer().matcher
+        if self.is_table:
+            return matcher.arrange(positional, named)
+        if len(positional) + len(named) != 1 or (named and parameter not in named):
+            raise TypeError(
+                f"expected one value for {parameter!r}, got {len(positional)} by position and {list(named)} by name"
+            )
+        return [*positional, *named.values()]
+
+    cdef object append_slowly(self, PyObject** args, Py_ssize_t given, PyObject* keywords):
+        cdef Buffer buffer = self.open_buffer()
+        cdef NameMatcher matcher = buffer.matcher
+        cdef Py_ssize_t i
+        if given == 1 and not keywords and not self.is_table:
+            if place(buffer, args, NULL):
+                advance(buffer, 1)
+            else:
+                buffer.accept(make_batch(buffer.codecs, [<object>args[0]], False))
+            return
+        if self.is_table and matcher.match_call(args, given, keywords):
+            if matcher.matched == buffer.columns and (keywords or given > 1):
+                self.learn_order(matcher, given, <tuple>keywords if keywords else ())
+            if place(buffer, matcher.found, NULL):
+                advance(buffer, 1)
+                return
+        positional = tuple([<object>args[i] for i in range(given)])
+        self.take(self.arrange(positional, keyword_arguments(args + given, keywords), "row"), False)
+
+    cdef void learn_order(self, NameMatcher matcher, Py_ssize_t given, tuple keywords) noexcept:
+        """Let the next call with these keywords, which have matched, do without the matcher."""
+        cdef Py_ssize_t i
+        for i in range(len(keywords)):
+            if not PyLong_CheckExact(PyDict_GetItem(matcher.tree, keywords[i])):  # a group of columns
+                return
+        for i in range(matcher.columns):
+            self.order[i] = i if i < given else ONE_DIGIT(PyDict_GetItem(matcher.tree, keywords[i - given]))
+        self.keywords = keywords
+
+    def _extend(self, tuple positional not None, dict named not None):
+        cdef list codecs = self.open_buffer().codecs
         lone = positional[0] if len(positional) == 1 and not named else None
         if isinstance(lone, Iterator):
             for row in lone:
-                self.take(self.arrange((row,), {}) if self.names else [row], False)
+                self.take(self.arrange((row,), {}, "row"), False)
             return
-        if type(lone) in (list, tuple) and self._buffer.columns > 1:  # rows, each of which names its columns
-            rows = [self.arrange((row,), {}) for row in lone]
-            values = [[row[i] for row in rows] for i in range(self._buffer.columns)]
+        if self.is_table and type(lone) in (list, tuple) and (len(codecs) > 1 or names_its_column(lone, codecs[0])):
+            rows = [self.arrange((row,), {}, "row") for row in lone]
+            values = [[row[i] for row in rows] for i in range(len(codecs))]
         else:
-            values = self.arrange(positional, named)
-        if not any([isinstance(value, Iterator) for value in values]):
+            values = self.arrange(positional, named, "rows")
+        if any([isinstance(value, Iterator) for value in values]):
+            self.take_in_turn(codecs, values)
+        else:
             self.take(values, True)
-            return
-        for row in zip(*values, strict=True):
-            self.take(list(row), False)
+
+    cdef int take_in_turn(self, list codecs, list values) except -1:
+        """A loop of `append`. Beside an iterator, a column means what it would beside a list."""
+        cdef Codec codec
+        given = {}
+        for i, codec in enumerate(codecs):
+            if isinstance(values[i], Iterator) or chunks_in(values[i], True):
+                given[i] = [values[i]] if isinstance(values[i], Chunk) else values[i]
+            elif not (values[i] is None and codec.optional):
+                given[i] = codec.each_row(values[i])
+        for parts in zip(*given.values(), strict=True):
+            row = [None] * len(codecs)
+            for i, part in zip(given, parts):
+                row[i] = part
+            self.take(row, False)
+        return 0
+
+    def skip(self, n):
+        """Add `n` rows that are missing in every column, as for frames that were dropped."""
+        cdef Buffer buffer = self.open_buffer()
+        cdef list codecs = buffer.codecs
+        cdef Py_ssize_t left = whole_number("the rows to skip", n, 0), count
+        cdef Codec codec
+        for codec in codecs:
+            if not codec.optional:
+                raise ValueError(f"{codec.where}: cannot skip rows, as the column was made without missing=")
+        buffer.placeable(left, 1)
+        while left:
+            count = min(left, max(1, MOST_SKIPPED_BYTES // buffer.row_total))
+            buffer.accept(batch_of_gaps(codecs, count))
+            left -= count
+            PyErr_CheckSignals()
+
+
+cdef bint names_its_column(object rows, Codec codec) except -1:
+    """Whether the rows for a table of one column are mappings or dataclasses that hold its values."""
+    if not rows or isinstance(rows[0], tuple) or codec.rule.kind in ("record", "vlen"):
+        return False
+    return is_nested(rows[0])
 
 
 cdef object append_row(AppendMethods self, PyObject** args, Py_ssize_t given, PyObject* keywords):
     cdef Py_ssize_t fill
     cdef ColumnCursor* cursor
-    if given == 1 and not keywords and self._buffer is not None and not self._buffer.has_objects:
+    if given == 1 and not keywords and self._buffer is not None and not self._buffer.rows_vary:
         cursor, fill = self._buffer.cursors, self._buffer.fill
         if fill + 1 < self._buffer.limit and pack(cursor.form, args[0], cursor.rows + fill * cursor.row_bytes):
             self._buffer.fill = fill + 1
@@ -148,7 +250,21 @@ cdef object append_columns(AppendMethods self, PyObject** args, Py_ssize_t given
         or not place(<Buffer>buffer, args, self.order)
     ):
         return self.append_slowly(args, given, keywords)
-    advance(<Buffer>buffer)
+    advance(<Buffer>buffer, 1)
+
+
+cdef object extend_columns(AppendMethods self, PyObject** args, Py_ssize_t given, PyObject* keywords):
+    cdef Buffer buffer = self.open_buffer()
+    cdef NameMatcher matcher = buffer.matcher
+    cdef Py_ssize_t i, count = 0
+    if not self.is_table:
+        count = place_rows(buffer, args) if given == 1 and not keywords else 0
+    elif matcher.match_call(args, given, keywords):
+        count = place_rows(buffer, matcher.found)
+    if count:
+        advance(buffer, count)
+    else:
+        self._extend(tuple([<object>args[i] for i in range(given)]), keyword_arguments(args + given, keywords))
 
 
 cdef PyMethodDef row_method = PyMethodDef(
@@ -157,20 +273,36 @@ cdef PyMethodDef row_method = PyMethodDef(
     METH_FASTCALL | METH_KEYWORDS,
     b"append($self, row)\n--\n\nAdd one row, or a Chunk. Its memory is yours again when the call returns.",
 )
-cdef PyMethodDef columns_method = PyMethodDef(
+cdef PyMethodDef rows_method = PyMethodDef(
+    b"extend",
+    <PyCFunction>extend_columns,
+    METH_FASTCALL | METH_KEYWORDS,
+    b"extend($self, rows)\n--\n\nAdd an array or sequence of rows, all or none. An iterator is a loop of `append`.",
+)
+cdef PyMethodDef table_row_method = PyMethodDef(
     b"append",
     <PyCFunction>append_columns,
     METH_FASTCALL | METH_KEYWORDS,
     b"append($self, /, *values, **columns)\n--\n\nAdd one row to every column, or to none.",
 )
+cdef PyMethodDef table_rows_method = PyMethodDef(
+    b"extend",
+    <PyCFunction>extend_columns,
+    METH_FASTCALL | METH_KEYWORDS,
+    b"extend($self, /, *values, **columns)\n--\n\n"
+    b"Add as many rows to every column, all or none. Iterators are a loop of `append`.",
+)
 
 
-def append_method(type owner not None, bint table):
-    """`append` as a method of `owner` itself.
+def compiled_methods(type owner not None, bint table):
+    """`append` and `extend` as methods of `owner` itself.
 
-    A `def` with `**columns` would build a dict for each row, and CPython takes its quickest path
+    A `def` with `**columns` would build a dict for each call, and CPython takes its quickest path
     to a C method only if that belongs to the object's exact type.
     """
     if not issubclass(owner, AppendMethods):
         raise TypeError(f"{owner} is not an appender")
-    return PyDescr_NewMethod(<PyTypeObject*>owner, &columns_method if table else &row_method)
+    return (
+        PyDescr_NewMethod(<PyTypeObject*>owner, &table_row_method if table else &row_method),
+        PyDescr_NewMethod(<PyTypeObject*>owner, &table_rows_method if table else &rows_method),
+    )

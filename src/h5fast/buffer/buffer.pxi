@@ -3,10 +3,20 @@
 # State changes only under the GIL, in stretches that call no Python code and create no container (that
 # could start the garbage collector, and so anything). After any wait or allocation it is read anew.
 
-ctypedef struct ColumnCursor:
+# Where one column's rows go in the open block.
+cdef struct ColumnCursor:
     const Form* form
-    char* rows
+    char* rows  # for a ragged column, where each row ends in `values`
     Py_ssize_t row_bytes
+    PyObject* ragged  # its RaggedCodec, or NULL; the rest is only for a ragged column
+    char* values
+    Py_ssize_t value_bytes, value_room  # the size of a value, and how many a block holds
+    Py_ssize_t queued_values
+    const ColumnCursor* same_index  # an earlier column whose index this one shares
+
+cdef enum:
+    BLOCK_VALUE_BYTES = 1 << 20  # for all ragged columns together; several chunks, as a block ends within one
+    PIECE_BLOCKS = 8  # a piece of a large batch has the values of at most this many blocks, or else one row
 
 
 cdef extern from "numpy/arrayobject.h":
@@ -20,32 +30,63 @@ cdef class Buffer(Queue):
 
     cdef ColumnCursor* cursors
     cdef Py_ssize_t columns, fill, limit
-    cdef bint has_objects
+    cdef bint has_objects, has_ragged
+    cdef bint rows_vary  # in size, for either reason
     cdef Block open_block
-    cdef list codecs, layouts, row_bytes, spare
+    cdef str where
+    cdef object matcher  # of a table's names; it is kept here, to be released with the rest
+    cdef list codecs, row_bytes, spare
     cdef Py_ssize_t unit, block_rows, block_charge, row_total, budget
-    cdef Py_ssize_t charged, queued_rows, queued_bytes, discarded
+    cdef Py_ssize_t charged, queued_rows, queued_bytes, discarded, withdrawn
     cdef Py_ssize_t peak
     cdef readonly Py_ssize_t refused
     cdef readonly bint closed
 
     def __init__(self, layouts, strict, sizes, sink, signals, store):
+        """`layouts` and `strict` are for each dataset: one for each column, then the indexes of ragged ones."""
         cdef Codec codec
+        layouts = layouts[:len(layouts) - len({each.rule.ragged.index for each in layouts if each.rule.ragged})]
         Queue.__init__(self, layouts, sink, signals, store)
-        self.layouts = list(layouts)
-        self.codecs = [Codec(layout, checked) for layout, checked in zip(layouts, strict)]
-        self.row_bytes = [layout.row_bytes for layout in layouts]
+        self.where = layouts[0].where
+        self.codecs = [
+            (RaggedCodec if layout.rule.ragged else Codec)(layout, checked) for layout, checked in zip(layouts, strict)
+        ]
+        self.row_bytes = [8 if layout.rule.ragged else layout.row_bytes for layout in layouts]
         self.row_total = sum(self.row_bytes)
         self.unit, self.block_rows, self.block_charge, self.budget = sizes
-        self.depth = self.budget // self.block_charge
         self.spare = []
         self.cursors = <ColumnCursor*>calloc(len(layouts), sizeof(ColumnCursor))
         if not self.cursors:
             raise MemoryError
         self.columns = len(layouts)
         for i, codec in enumerate(self.codecs):
-            self.cursors[i] = ColumnCursor(&codec.packer.form, NULL, codec.row_bytes)
+            self.cursors[i].form, self.cursors[i].row_bytes = &codec.packer.form, self.row_bytes[i]
             self.has_objects |= codec.has_objects
+            self.has_ragged |= type(codec) is RaggedCodec
+        if self.has_ragged:
+            self.make_room_for_values(layouts)
+        self.rows_vary = self.has_objects or self.has_ragged
+        self.depth = self.budget // self.block_charge
+
+    cdef int make_room_for_values(self, layouts) except -1:
+        """Size the blocks anew: a ragged column takes 8 bytes for each row, and a share of the room for values."""
+        cdef ColumnCursor* cursor
+        cdef RaggedCodec codec
+        cdef Py_ssize_t i, row_charge = 0
+        ragged = [i for i in range(self.columns) if layouts[i].rule.ragged]
+        for layout, size in zip(layouts, self.row_bytes):
+            row_charge += size * (2 if layout.filters and not layout.rule.ragged else 1)
+        self.block_charge = self.block_rows * row_charge
+        share, first_with_index = min(BLOCK_VALUE_BYTES, self.budget // 8) // len(ragged), {}
+        for i in ragged:
+            cursor, codec = &self.cursors[i], self.codecs[i]
+            cursor.ragged, cursor.value_bytes = <PyObject*>codec, codec.row_bytes
+            cursor.value_room = max(share, 1024) // codec.row_bytes
+            self.block_charge += cursor.value_room * codec.row_bytes * (2 if layouts[i].filters else 1)
+            if first_with_index.setdefault(codec.index, i) != i:
+                cursor.same_index = &self.cursors[<Py_ssize_t>first_with_index[codec.index]]
+        self.budget = max(self.budget, 2 * self.block_charge)
+        return 0
 
     def __dealloc__(self):
         free(self.cursors)
@@ -60,9 +101,7 @@ cdef class Buffer(Queue):
         return self.waiting_rows()
 
     def stats(self):
-        cdef Py_ssize_t held = self.queued_bytes + self.fill * self.row_total
-        if self.open_block is not None:
-            held += self.open_block.weight
+        cdef Py_ssize_t held = self.queued_bytes + self.open_bytes()
         self.peak = max(self.peak, held)
         return self.accepted, self.sink.written, self.refused, held, self.peak
 
@@ -89,7 +128,7 @@ cdef class Buffer(Queue):
 
     def set_closed(self, bint closed):
         """Refuse new rows, or take them again."""
-        self.closed = closed
+        self.closed = closed or not self.columns
         self.set_limit()
         self.signals.notify()
 
@@ -100,6 +139,24 @@ cdef class Buffer(Queue):
         self.blocks, self.spare, self.open_block = [], [], None
         self.queued_bytes = self.charged = self.limit = 0
         self.error = None
+        for i in range(self.columns):
+            self.cursors[i].queued_values = 0
+
+    def release(self):
+        """Close for good, and let go of all but the counts."""
+        self.set_closed(True)
+        self.discard()
+        self.columns = self.has_ragged = 0
+        free(self.cursors)
+        self.cursors = NULL
+        self.codecs, self.encoders, self.matcher = [], [], None
+
+    cdef Py_ssize_t open_bytes(self) noexcept:
+        cdef Py_ssize_t i, total = self.fill * self.row_total
+        for i in range(self.columns if self.has_ragged else 0):
+            if self.cursors[i].ragged:
+                total += end_before(self.cursors[i].rows, self.fill) * self.cursors[i].value_bytes
+        return total if self.open_block is None else total + self.open_block.weight
 
     cdef inline Py_ssize_t waiting_rows(self) noexcept:
         return self.queued_rows + self.fill - self.sink.written - self.discarded
@@ -137,7 +194,7 @@ cdef class Buffer(Queue):
 
     cdef int check(self) except -1:
         if self.closed:
-            raise ValueError(f"{self.layouts[0].where}: the appender is closed")
+            raise ValueError(f"{self.where}: the appender is closed")
         error = self.error
         if error is not None:
             self.set_error(None)
@@ -163,21 +220,41 @@ cdef class Buffer(Queue):
         """Queue the open block, if it holds any row."""
         cdef Block block = self.open_block
         if self.fill:
-            block.rows, block.nbytes = self.fill, self.fill * self.row_total + block.weight
+            block.rows, block.nbytes = self.fill, self.open_bytes()
             self.open_block = None
             self.fill = self.limit = 0
             self.queue(block, wake)
         return 0
 
     cdef int queue(self, Block block, bint wake) except -1:
+        cdef Py_ssize_t i
+        for i in range(self.columns if self.has_ragged else 0):
+            if self.cursors[i].ragged:
+                block.value_positions[i] = self.next_value_position(i)
+        self.count_values(block, 1)
         block.position = self.next_position() % self.sink.period if self.sink.period else self.next_position()
+        block.number = self.queued_rows + self.withdrawn
         self.queued_rows += block.rows
         if not block.borrowed:
             self.queued_bytes += block.nbytes
             self.peak = max(self.peak, self.queued_bytes)
         return self.push(block, wake)
 
+    cdef Py_ssize_t next_value_position(self, Py_ssize_t column) except -1:
+        cdef Block head = self.blocks[0] if self.blocks else None
+        cdef Py_ssize_t written = 0 if head is None else head.values_before(column, head.done)
+        if self.sink.period and not self.next_position() % self.sink.period:
+            return 0
+        return self.sink.values_in_file.get(column, 0) + self.cursors[column].queued_values - written
+
+    cdef void count_values(self, Block block, int sign) noexcept:
+        cdef Py_ssize_t i
+        for i in range(self.columns if self.has_ragged else 0):
+            if self.cursors[i].ragged:
+                self.cursors[i].queued_values += sign * block.values_before(i, block.rows)
+
     cdef int retire(self, Block block) except -1:
+        self.count_values(block, -1)
         self.charged -= block.charge
         if not block.borrowed:
             self.queued_bytes -= block.nbytes
@@ -190,36 +267,40 @@ cdef class Buffer(Queue):
 
     cdef int accept(self, Block batch) except -1:
         """Take all of `batch`, or raise and take none."""
-        cdef Py_ssize_t count = batch.rows, head, tail, position, blocks, need
+        cdef Py_ssize_t count = batch.rows, head, tail, position, blocks, need, first, charge = 0
         cdef double since = 0
         cdef bint borrows
         cdef Block block
-        cdef Codec codec
         self.check()
         if not count:
             return 0
         if not self.signals.threads and self.signals.paused_by is None:
             self.drain(self.queued_rows)
+            self.check()
         pieces = self.divide(batch, &head, &tail)
         borrows = pieces and (<Block>pieces[0]).borrowed
+        for block in pieces:
+            charge += block.charge
         while True:
             self.check()
             if not self.placeable(count, batch.boundary):
                 continue
+            if head and self.fill and self.rows_with_room(batch, 0, head, self.fill, 1) < head:
+                self.seal()
             position = self.next_position()
             blocks = self.blocks_for(position, head, self.free_rows())
             blocks += self.blocks_for(position + count - tail, tail, 0)
-            need = blocks * self.block_charge + (batch.charge if pieces else batch.weight)
+            need = blocks * self.block_charge + (charge if pieces else batch.weight)
             # A call that must not wait long may go past the buffer only when nothing is ahead of it.
             if self.blocks and (self.charged + need > self.budget or borrows and self.signals.timeout is not None):
                 since = since or monotonic()
                 self.wait_for_room(count, since)
             elif len(self.spare) < blocks:
-                block = new_block([codec.blank(self.block_rows) for codec in self.codecs], 0)
-                block.pooled = not self.has_objects
+                block = self.empty_block()
                 self.spare.append(block)
             else:
                 break
+        first = self.queued_rows + self.withdrawn + self.fill
         self.copy(batch, 0, head)
         for block in pieces:
             self.seal()
@@ -229,7 +310,38 @@ cdef class Buffer(Queue):
         self.copy(batch, count - tail, tail)
         while self.spare and self.charged + len(self.spare) * self.block_charge > self.budget:
             self.spare.pop()
-        return self.write_through(pieces, position) if borrows else 0
+        return self.write_through(pieces, position, first, first + count) if borrows else 0
+
+    cdef Block empty_block(self):
+        cdef Codec codec
+        cdef Block block = new_block([None] * self.columns, 0)
+        block.pooled = not self.has_objects
+        for i, codec in enumerate(self.codecs):
+            if type(codec) is RaggedCodec and self.cursors:  # any allocation can let another thread close
+                room = self.cursors[i].value_room
+                block.make_ragged()
+                block.arrays[i], block.values[i] = np.empty(self.block_rows, np.int64), codec.blank(room)
+            else:
+                block.arrays[i] = codec.blank(self.block_rows)
+        return block
+
+    cdef Py_ssize_t rows_with_room(
+        self, Block batch, Py_ssize_t start, Py_ssize_t count, Py_ssize_t fill, int blocks
+    ) noexcept:
+        """Of `count` rows from `start`, how many have values that fit `blocks` blocks after `fill` open rows."""
+        cdef Py_ssize_t i, last, low, middle
+        for i in range(self.columns if self.has_ragged else 0):
+            if self.cursors[i].ragged:
+                last = batch.values_before(i, start) + blocks * self.cursors[i].value_room
+                last -= end_before(self.cursors[i].rows, fill)
+                low = 0
+                while low < count:
+                    middle = (low + count + 1) // 2
+                    if batch.values_before(i, start + middle) <= last:
+                        low = middle
+                    else:
+                        count = middle - 1
+        return count
 
     cdef list divide(self, Block batch, Py_ssize_t* head, Py_ssize_t* tail):
         """Split `batch` into `head` rows to copy, blocks to queue as they are, and `tail` rows to copy."""
@@ -242,6 +354,8 @@ cdef class Buffer(Queue):
             else:
                 batch.borrowed = True
             return [batch]
+        if self.rows_with_room(batch, 0, batch.rows, 0, 1) < batch.rows:
+            return self.divide_by_values(batch, room)
         at = min(batch.rows, self.free_rows())
         caller_writes = not self.signals.threads and self.signals.paused_by is None
         if caller_writes or self.blocks_for(position, batch.rows, at) * self.block_charge > room:
@@ -256,6 +370,21 @@ cdef class Buffer(Queue):
             head[0], tail[0] = batch.rows, 0
         return pieces
 
+    cdef list divide_by_values(self, Block batch, Py_ssize_t room):
+        """A batch with more values than a block holds, as blocks to queue."""
+        cdef Py_ssize_t count, at = 0, position = self.next_position()
+        cdef list pieces = []
+        cdef Block piece
+        while at < batch.rows:
+            count = min(batch.rows - at, self.span(position + at))
+            count = max(1, self.rows_with_room(batch, at, count, 0, PIECE_BLOCKS))
+            piece = batch.piece(at, count, self.row_bytes)
+            if (self.signals.threads or self.signals.paused_by is not None) and batch.nbytes <= room:
+                piece.own()
+            pieces.append(piece)
+            at += count
+        return pieces
+
     cdef bint placeable(self, Py_ssize_t count, Py_ssize_t boundary) except -1:
         """True if the datasets have a place for the rows. False if they have after all, on a new look."""
         cdef Py_ssize_t position = self.next_position()
@@ -265,7 +394,7 @@ cdef class Buffer(Queue):
         self.sink.refuse_overfill(position, count)
         if position % boundary:
             raise ValueError(
-                f"{self.layouts[0].where}: expected a Chunk to start on a chunk boundary "
+                f"{self.where}: expected a Chunk to start on a chunk boundary "
                 f"(every {boundary} rows), but there are {position} rows before it"
             )
         return False
@@ -280,7 +409,7 @@ cdef class Buffer(Queue):
         if timeout is not None and waited >= timeout:
             self.refused += count
             raise BufferFullError(
-                f"{self.layouts[0].where}: no room in a buffer of {self.budget} bytes within {timeout} s"
+                f"{self.where}: no room in a buffer of {self.budget} bytes within {timeout} s"
             )
         return self.signals.wait(0.1 if timeout is None else min(0.1, timeout - waited))
 
@@ -298,10 +427,15 @@ cdef class Buffer(Queue):
                 self.charged += block.charge
                 for i in range(self.columns):
                     self.cursors[i].rows = cnp.PyArray_BYTES(block.arrays[i])
+                    if self.cursors[i].ragged:
+                        self.cursors[i].values = cnp.PyArray_BYTES(block.values[i])
                 self.open_block = block
             block = self.open_block
             step = min(stop - start, block.rows - self.fill)
             for i in range(self.columns):
+                if self.cursors[i].ragged:
+                    self.copy_values(batch, i, start, step)
+                    continue
                 array, size = batch.arrays[i], self.cursors[i].row_bytes
                 out = self.cursors[i].rows + self.fill * size
                 if (<Codec>self.codecs[i]).has_objects:
@@ -321,9 +455,22 @@ cdef class Buffer(Queue):
         self.set_limit()
         return 0
 
-    cdef int write_through(self, list borrowed, Py_ssize_t target) except -1:
-        """Write blocks from the caller's own memory. They are accepted: a failure is for the next call."""
-        cdef Block block
+    cdef void copy_values(self, Block batch, Py_ssize_t column, Py_ssize_t start, Py_ssize_t count) noexcept:
+        cdef ColumnCursor* cursor = &self.cursors[column]
+        cdef Py_ssize_t i, first = batch.values_before(column, start), used = end_before(cursor.rows, self.fill)
+        for i in range(count):
+            (<int64_t*>cursor.rows)[self.fill + i] = used + batch.values_before(column, start + i + 1) - first
+        memcpy(
+            cursor.values + used * cursor.value_bytes,
+            cnp.PyArray_BYTES(<cnp.ndarray>batch.values[column]) + first * cursor.value_bytes,
+            (batch.values_before(column, start + count) - first) * cursor.value_bytes,
+        )
+
+    cdef int write_through(self, list borrowed, Py_ssize_t target, Py_ssize_t first, Py_ssize_t stop) except -1:
+        """Write blocks from the caller's own memory, which end at the accepted row `target`.
+
+        The call's rows, `first` to `stop`, are accepted: a failure to write them is for the next call.
+        """
         try:
             self.drain(target)
         except Exception as error:
@@ -334,11 +481,49 @@ cdef class Buffer(Queue):
             if self.blocks and self.sink.written < target:
                 lock()  # no write is reading the memory while we hold this
                 try:
-                    for block in borrowed:
-                        if block.done < block.rows and self.blocks:
-                            block.own()
-                            self.charged += block.charge
-                            self.queued_bytes += block.nbytes
+                    self.keep_unwritten(borrowed, first, stop)
                 finally:
                     unlock()
         return 0
+
+    cdef int keep_unwritten(self, list borrowed, Py_ssize_t first, Py_ssize_t stop) except -1:
+        """Copy the borrowed blocks that are still queued. If that fails, the call's unwritten rows are not taken."""
+        cdef Block block
+        cdef Py_ssize_t taken
+        try:
+            for block in borrowed:
+                if block.done < block.rows and self.blocks:
+                    block.own()
+                    self.charged += block.charge
+                    self.queued_bytes += block.nbytes
+        except MemoryError as error:
+            taken = stop - first - self.withdraw(first, stop)
+            raise MemoryError(
+                f"{self.where}: the rows could be neither written nor copied, so only the first {taken} "
+                f"of these {stop - first} were taken"
+            ) from error
+        return 0
+
+    cdef Py_ssize_t withdraw(self, Py_ssize_t first, Py_ssize_t stop) except -1:
+        """Take a call's unwritten rows out of the queue. Other calls' rows may share its first and last block."""
+        cdef Py_ssize_t i = 0, at, end, count, total = 0
+        cdef Block block
+        self.seal(False)
+        while i < len(self.blocks):
+            block = self.blocks[i]
+            at, end = block.number + block.done, block.number + block.rows
+            count = max(0, min(end, stop) - max(at, first))
+            if count == end - at:
+                del self.blocks[i]
+                self.retire(block)
+                i -= 1
+            elif at < first:
+                self.count_values(block, -1)
+                block.rows -= count
+                self.count_values(block, 1)
+            else:
+                block.done += count
+            i, total = i + 1, total + count
+        self.queued_rows -= total
+        self.withdrawn += total
+        return total

@@ -39,19 +39,23 @@ cdef class Queue:
         self.signals.notify()
 
     cdef int encode(self, Block block) except -1:
-        cdef list arrays = block.arrays, encoded = block.encoded
+        cdef list arrays = block.arrays, encoded = block.encoded, values = block.values
         cdef int generation = block.generation
-        cdef Py_ssize_t i, band, first, rows = block.rows, position = block.position
+        cdef Py_ssize_t i, band, first, rows, position, block_rows = block.rows, block_position = block.position
         cdef Encoder encoder
         block.encoders += 1  # before any allocation: a collection there can let other threads move the block on
         try:
             arrays, encoded = list(arrays), list(encoded)
             for i, encoder in enumerate(self.encoders):
                 if encoder is not None and arrays[i] is not None:
+                    array, rows, position = arrays[i], block_rows, block_position
+                    if block.is_ragged(i):
+                        rows, position = end_before(cnp.PyArray_DATA(array), rows), block.value_positions[i]
+                        array = values[i]
                     band = encoder.tiling.chunk_rows
                     first = (band - position % band) % band
                     if rows - first >= band:
-                        encoded[i] = encoder.encode(cnp.PyArray_BYTES(arrays[i]), first, (rows - first) // band)
+                        encoded[i] = encoder.encode(cnp.PyArray_BYTES(array), first, (rows - first) // band)
         finally:
             block.encoders -= 1
         if block.generation == generation and not block.ready:
@@ -99,7 +103,7 @@ cdef class Queue:
         cdef Py_ssize_t count, room
         while block.done < block.rows:
             count = block.rows - block.done
-            if sink.room < count:
+            if sink.room < count or block.values is not None:  # ragged rows may be far larger than the last
                 size = stored_bytes(block, sink.slabs) if sink.slabs else block.nbytes
                 sink.room = self.store.room(sink, count, <double>size / block.rows)
             if not sink.room:

@@ -1,12 +1,12 @@
 # Whatever a caller gives as a row, or as rows, into a checked array in the column's own type.
 
+from h5fast._values.cast import cast, missing_values
+from h5fast._values.rules import with_missing
+from h5fast._values.wrappers import byte_view, exact_array, field_names, is_array_like, unwrap
+
 
 cdef bint has_strings(rule) except -1:
     return rule.kind == "text" or any([has_strings(member) for member in rule.fields.values()])
-
-
-cdef bint is_bytes(value) except -1:
-    return isinstance(value, (bytes, bytearray)) or (type(value) is memoryview and value.format in "Bc")
 
 
 cdef Py_ssize_t variable_bytes(object rows) except -1:
@@ -26,21 +26,29 @@ cdef class Codec:
     cdef object layout, rule
     cdef str where
     cdef bint strict, takes_bytes, has_objects
+    cdef bint optional  # a row may be left out
     cdef Py_ssize_t row_bytes
 
     def __init__(self, layout, bint strict):
-        self.layout, self.rule = layout, layout.rule
+        rule = layout.rule
+        if rule.missing is not None and not (strict or rule.missing_is_declared):
+            rule = with_missing(rule, None)
+        self.layout, self.rule = layout, rule
         self.where = layout.where
         self.strict = strict
         self.row_bytes = layout.row_bytes
-        self.has_objects = layout.rule.dtype.hasobject
-        self.takes_bytes = not self.has_objects and not has_strings(layout.rule)
-        self.packer = Packer(layout.rule)
-        self.packer.takes_bytes = self.takes_bytes and not layout.rule.narrowed
+        self.has_objects = rule.dtype.hasobject
+        self.optional = rule.missing is not None
+        self.takes_bytes = not self.has_objects and not has_strings(rule)
+        self.packer = Packer(rule)
+        self.packer.takes_bytes = self.takes_bytes and not rule.narrowed
 
     cdef cnp.ndarray blank(self, Py_ssize_t count):
         """Room for `count` rows; zeros, so that the padding in a record holds no stray memory."""
         return np.zeros((count, *self.rule.shape), self.rule.dtype)
+
+    cdef cnp.ndarray gaps(self, Py_ssize_t count):
+        return missing_values(self.rule, (count, *self.rule.shape), self.where)
 
     cdef cnp.ndarray row(self, object value):
         cdef cnp.ndarray array
@@ -49,37 +57,69 @@ cdef class Codec:
             if self.packer.is_ready(value, 0):
                 return value
             self.refuse_mix_up(value, 0)
-        elif self.takes_bytes and is_bytes(value):
+        elif self.takes_bytes and isinstance(value, (bytes, bytearray)):
             return self.from_bytes(value, 1)
-        elif self.rule.kind != "ragged":
+        elif self.rule.kind != "vlen":
             array = self.blank(1)
             if self.packer.pack(value, cnp.PyArray_BYTES(array)):
                 return array
+            view = byte_view(value) if self.takes_bytes else None
+            if view is not None and (view is value or view.nbytes == self.row_bytes):
+                return self.from_bytes(view, 1)
         return self.checked(value, self.rule.shape)
 
     cdef cnp.ndarray rows(self, object values):
         """Any number of rows, which the size of the result tells."""
+        checked, items = self.whole_or_items(values)
+        return self.gather(items) if checked is None else checked
+
+    cdef object each_row(self, object values):
+        """What `rows` takes, as an iterable of what `row` takes."""
+        checked, items = self.whole_or_items(values)
+        if checked is None:
+            return items
+        checked = checked.reshape(-1, *self.rule.shape)
+        return checked.view(self.rule.given_dtype) if self.rule.clock else checked
+
+    cdef tuple whole_or_items(self, object values):
+        """A checked array and None, if `values` is converted whole. Else None, and its rows to convert in turn."""
         self.packer.learn(values)
         if type(values) is cnp.ndarray and cnp.PyArray_NDIM(values) and self.packer.is_ready(values, 1):
-            return values
-        if self.takes_bytes and is_bytes(values):
-            return self.from_bytes(values, memoryview(values).nbytes // self.row_bytes)
+            return values, None
+        if type(values) is list or type(values) is tuple:
+            return None, tuple(values)  # a row's own code may change a list
+        view = byte_view(values) if self.takes_bytes else None
+        if view is not None:
+            return self.from_bytes(view, view.nbytes // self.row_bytes), None
+        values = unwrap(values, self.rule, self.strict, self.where)
         names = field_names(values) if self.rule.kind == "record" else None
         if names:
-            if np.ndim(values[names[0]]):
-                return self.checked(values, (len(values[names[0]]), *self.rule.shape))
+            first = values[names[0]]
+            while isinstance(first, dict) and first:  # the columns of a nested record
+                first = next(iter(first.values()))
+            if isinstance(first, (list, tuple)) or np.ndim(first):
+                return self.checked(values, (len(first), *self.rule.shape)), None
         elif is_array_like(values):
             given, values = values, exact_array(values, self.rule)
             self.refuse_mix_up(values, 1)
-            if values.ndim and len(values) and values.dtype.kind != "O" and self.rule.kind != "ragged":
+            if values.ndim and len(values) and values.dtype.kind != "O" and self.rule.kind != "vlen":
                 # h5py converts an ndarray in one way, and all else in another.
-                return self.checked(values if self.strict else given, (len(values), *self.rule.shape))
+                return self.checked(values if self.strict else given, (len(values), *self.rule.shape)), None
+        if names:
+            raise self.not_rows(values)
+        return None, self.iterable(values)
+
+    cdef object iterable(self, object values):
+        """`values`, if to iterate over it gives rows, and not letters or keys."""
         if (
             not isinstance(values, Iterable) or isinstance(values, (str, bytes, bytearray))
-            or names or hasattr(values, "keys") or getattr(values, "ndim", 1) == 0
+            or hasattr(values, "keys") or getattr(values, "ndim", 1) == 0
         ):
-            raise TypeError(f"{self.where}: expected an array or a sequence of rows, got {type(values).__name__}")
-        return self.gather(tuple(values) if type(values) is list else values)  # a row's own code may change a list
+            raise self.not_rows(values)
+        return values
+
+    cdef object not_rows(self, object values):
+        return TypeError(f"{self.where}: expected an array or a sequence of rows, got {type(values).__name__}")
 
     cdef cnp.ndarray gather(self, object items):
         """Copy each row as it comes, since the next may be in the same memory."""
@@ -121,3 +161,6 @@ cdef class Codec:
 
     cdef cnp.ndarray checked(self, object value, tuple shape):
         return cast(value, self.rule, shape, self.strict, self.where)
+
+
+include "ragged.pxi"

@@ -30,7 +30,7 @@ cdef extern from *:
     long long PyLong_AsLongLongAndOverflow(PyObject*, int* overflow)
 
 cdef enum Kind:
-    OTHER, INTEGER, FLOAT, COMPLEX, TEXT, VARIABLE_TEXT, RECORD
+    OTHER, INTEGER, FLOAT, COMPLEX, TEXT, VARIABLE_TEXT, RECORD, TIME
 
 cdef enum Native:
     NOT_NATIVE, DOUBLE, SINGLE, WHOLE

@@ -3,6 +3,8 @@
 # A packer declines whatever it is not sure of. It never raises, calls Python code, allocates or lets
 # go of the GIL, so it can write straight into a buffer that threads share.
 
+include "times.pxi"
+
 cdef extern from "Python.h":
     bint PyUnicode_IS_COMPACT(object)
     bint PyUnicode_IS_COMPACT_ASCII(object)
@@ -124,6 +126,8 @@ cdef class Packer:
     cdef object known, known_tuple, scalar_type
     cdef tuple names
     cdef tuple members
+    cdef bytes missing  # the element to store for None
+    cdef TimeUnit unit
 
     def __init__(self, rule, bint exact=False):
         cdef Packer member
@@ -134,7 +138,8 @@ cdef class Packer:
         self.form.vector = shape[0] if self.ndim == 1 else -1
         for axis in range(self.ndim):
             self.dims[axis] = shape[axis]
-        self.dtype = rule.dtype
+        self.dtype = rule.dtype if exact else rule.given_dtype
+        self.missing = None if exact else rule.missing
         self.count = math.prod(shape)
         self.form.item_bytes = rule.dtype.itemsize
         self.form.nbytes = self.count * self.form.item_bytes
@@ -143,7 +148,10 @@ cdef class Packer:
         if self.plain and not self.swapped and rule.dtype.kind in "fc" and rule.dtype.alignment <= 8:
             self.scalar_type = rule.dtype.type
         self.kind = OTHER
-        if rule.kind in ("int", "bool"):
+        if self.dtype.kind in "mM":
+            if self.plain and not self.swapped and not exact:
+                self.kind, self.unit = TIME, time_unit(self.dtype)
+        elif rule.kind in ("int", "bool"):
             self.kind = INTEGER
             self.form.low, self.form.high = rule.low, min(rule.high, INT64_MAX)
         elif rule.kind == "float" and (4 if exact else 2) <= self.form.item_bytes <= 8:
@@ -211,53 +219,79 @@ cdef class Packer:
 
     cdef bint pack_any(self, object value, char* out) noexcept:
         if type(value) is cnp.ndarray:
-            return self.pack_array(<cnp.ndarray>value, out)
+            return self.fits(<cnp.ndarray>value, 0) and self.pack_array(<cnp.ndarray>value, self.count, out)
         if self.takes_bytes and type(value) is bytes:
             if PyBytes_GET_SIZE(value) != self.form.nbytes:
                 return False
             memcpy(out, PyBytes_AS_STRING(value), self.form.nbytes)
             return True
+        if value is None:
+            return self.pack_missing(self.count, out)
         if self.ndim:
             return self.pack_nested(value, 0, out)
         return self.pack_element(value, out)
 
-    cdef bint pack_array(self, cnp.ndarray array, char* out) noexcept:
+    cdef Py_ssize_t pack_rows(self, object rows, char* out, Py_ssize_t room) noexcept:
+        """Write an array, list or tuple of at most `room` rows. Returns how many there are, or -1 to decline."""
+        cdef Py_ssize_t i, count
+        cdef PyObject** items
+        if type(rows) is cnp.ndarray:
+            if not cnp.PyArray_NDIM(rows) or not self.fits(<cnp.ndarray>rows, 1):
+                return -1
+            count = cnp.PyArray_DIM(rows, 0)
+            return count if count <= room and self.pack_array(<cnp.ndarray>rows, count * self.count, out) else -1
+        if not (type(rows) is list or type(rows) is tuple) or PySequence_Fast_GET_SIZE(rows) > room:
+            return -1
+        count, items = PySequence_Fast_GET_SIZE(rows), PySequence_Fast_ITEMS(rows)
+        for i in range(count):
+            if not pack(&self.form, items[i], out + i * self.form.nbytes):
+                return -1
+        return count
+
+    cdef bint pack_missing(self, Py_ssize_t count, char* out) noexcept:
+        cdef Py_ssize_t i
+        if self.missing is None:
+            return False
+        for i in range(count):
+            memcpy(out + i * self.form.item_bytes, PyBytes_AS_STRING(self.missing), self.form.item_bytes)
+        return True
+
+    cdef bint pack_array(self, cnp.ndarray array, Py_ssize_t count, char* out) noexcept:
+        """Write all `count` elements of `array`."""
         cdef const char* source = cnp.PyArray_BYTES(array)
         cdef Py_ssize_t i, stride
         cdef bint same
-        if not self.fits(array, 0):
-            return False
         same = self.same_type(array)
         if cnp.PyArray_IS_C_CONTIGUOUS(array):
             if same:
-                memcpy(out, source, self.form.nbytes)
+                memcpy(out, source, count * self.form.item_bytes)
                 return True
-            if self.narrow(array, out):
+            if self.narrow(array, count, out):
                 return True
             stride = cnp.PyArray_ITEMSIZE(array)
         elif cnp.PyArray_NDIM(array) == 1:
             stride = cnp.PyArray_STRIDE(array, 0)
         else:
             return False
-        if self.count > MOST_CONVERTED or not (same or cnp.PyArray_ISNOTSWAPPED(array)):
+        if count > MOST_CONVERTED or not (same or cnp.PyArray_ISNOTSWAPPED(array)):
             return False
         if self.exact and not same:  # h5py leaves this conversion to HDF5, which refuses some
             return False
-        for i in range(self.count):
+        for i in range(count):
             if same:
                 memcpy(out + i * self.form.item_bytes, source + i * stride, self.form.item_bytes)
             elif not self.load(cnp.PyArray_TYPE(array), source + i * stride, out + i * self.form.item_bytes):
                 return False
         return True
 
-    cdef bint narrow(self, cnp.ndarray array, char* out) noexcept:
+    cdef bint narrow(self, cnp.ndarray array, Py_ssize_t count, char* out) noexcept:
         cdef int type_num = cnp.PyArray_TYPE(array), size = <int>self.form.item_bytes
         if self.exact or not self.plain or self.swapped or not cnp.PyArray_ISNOTSWAPPED(array):
             return False
         if type_num == cnp.NPY_FLOAT64 and self.kind == FLOAT and size == 4:
-            return narrow_doubles(cnp.PyArray_BYTES(array), out, self.count)
+            return narrow_doubles(cnp.PyArray_BYTES(array), out, count)
         if type_num == cnp.NPY_INT64 and self.kind == INTEGER and size < 8 and self.form.high > 1:  # not bool
-            return narrow_longs(cnp.PyArray_BYTES(array), out, self.count, size, self.form.low)
+            return narrow_longs(cnp.PyArray_BYTES(array), out, count, size, self.form.low)
         return False
 
     cdef bint pack_nested(self, object value, int axis, char* out) noexcept:
@@ -284,8 +318,12 @@ cdef class Packer:
     cdef inline bint pack_element(self, object value, char* out) noexcept:
         cdef int i, overflow = 0
         cdef int64_t integer
+        if value is None:
+            return self.pack_missing(1, out)
         if self.kind == RECORD:
             return self.pack_record(value, out)
+        if self.kind == TIME:
+            return pack_time(&self.unit, value, out)
         if self.kind == TEXT:
             return self.pack_text(value, out)
         if self.kind == VARIABLE_TEXT:

@@ -5,14 +5,27 @@
 
 cdef Py_ssize_t stored_bytes(Block block, tuple slabs) except -1:
     """About how much of a file the whole block takes."""
-    cdef Py_ssize_t total = 0
+    cdef Py_ssize_t i, total = 8 * block.rows * (len(slabs) - len(block.arrays))
     cdef Encoded encoded
     cdef Slab slab
-    for slab, encoded in zip(slabs, block.encoded):
-        total += block.rows * slab.tiling.row_bytes
+    for i, encoded in enumerate(block.encoded):
+        slab = slabs[i]
+        total += (block.values_before(i, block.rows) if block.is_ragged(i) else block.rows) * slab.tiling.row_bytes
         if encoded is not None:
             total += encoded.nbytes - encoded.count * slab.tiling.chunk_bytes
     return total
+
+
+cdef inline Py_ssize_t values_in(Block block, Py_ssize_t column, Py_ssize_t count) noexcept:
+    """How many values a ragged column has in the block's next `count` rows."""
+    return block.values_before(column, block.done + count) - block.values_before(column, block.done)
+
+
+cdef Block block_of_values(Block block, Py_ssize_t column):
+    """A ragged column as its dataset has it, with a row for each value."""
+    cdef Block values = new_block([block.values[column]], block.values_before(column, block.rows))
+    values.encoded[0], values.done = block.encoded[column], block.values_before(column, block.done)
+    return values
 
 
 cdef class Sink:
@@ -20,24 +33,35 @@ cdef class Sink:
 
     `length` is the rows in the present slabs when last seen, `earlier` the rows in those before, and
     `written` the rows that went through here.
+
+    There is a slab for each column, then one for each index of the ragged ones. An index counts through
+    the whole run, so `earlier_lengths` says how long each of these datasets is in the files before.
     """
 
     cdef readonly tuple slabs
     cdef tuple files
+    cdef tuple row_slabs  # those that have an entry for each row
+    cdef dict indexed  # for the place of each index among the slabs, a column that has it
+    cdef dict values_in_file, earlier_values  # by ragged column
     cdef bint ahead, live, writing
     cdef readonly Py_ssize_t length, earlier, written, max_rows
     cdef public Py_ssize_t period  # the rows in each file of a run that rolls over by rows; else 0
     cdef public Py_ssize_t room  # rows that the owner of the files has said will fit in the present one
 
-    def __init__(self, Py_ssize_t earlier=0, bint ahead=True):
+    def __init__(self, Py_ssize_t earlier=0, bint ahead=True, earlier_lengths=()):
         self.earlier, self.ahead = earlier, ahead
-        self.slabs = self.files = ()
+        self.slabs = self.files = self.row_slabs = ()
+        self.indexed, self.values_in_file = {}, {}
+        self.earlier_values = {i: int(length) for i, length in enumerate(earlier_lengths) if length}
         self.max_rows = sys.maxsize
 
     def leave_file(self):
         """Count the present slabs' rows as earlier ones, and wait with no slabs for those of the next file."""
         self.earlier += self.length
         self.length = 0
+        for column, count in self.values_in_file.items():
+            self.earlier_values[column] = self.earlier_values.get(column, 0) + count
+        self.values_in_file = {}
         self.bind(())
 
     def bind(self, slabs):
@@ -46,8 +70,13 @@ cdef class Sink:
         self.room = 0
         self.slabs = tuple(slabs)
         self.files = tuple({id(slab.space): slab for slab in self.slabs}.values())
-        self.live = False
-        for slab in self.slabs:
+        self.row_slabs = tuple([slab for slab in self.slabs if not slab.layout.rule.ragged])
+        self.live, self.indexed = False, {}
+        for column, slab in enumerate(self.slabs):
+            if slab.layout.rule.ragged:
+                self.indexed[slab.layout.rule.ragged.index] = column
+                self.values_in_file[column] = slab.measure()
+        for slab in self.row_slabs:
             self.max_rows = min(self.max_rows, slab.max_rows)
         self.measure()
         self.live = all([slab.live for slab in self.slabs])
@@ -58,13 +87,13 @@ cdef class Sink:
         cdef Slab slab
         if self.live or not self.slabs:
             return self.length
-        for slab in self.slabs:
+        for slab in self.row_slabs:
             length = slab.measure()
             if length < 0:
                 raise ValueError(f"{slab.where}: expected rows of shape {slab.layout.dims}, but it was resized")
             if first >= 0 and length != first:
                 raise ValueError(
-                    f"expected columns of equal length, but {self.slabs[0].layout.where} has {first} rows "
+                    f"expected columns of equal length, but {self.row_slabs[0].layout.where} has {first} rows "
                     f"and {slab.where} has {length}"
                 )
             first = length
@@ -73,7 +102,7 @@ cdef class Sink:
 
     cdef int refuse_overfill(self, Py_ssize_t held, Py_ssize_t count) except -1:
         cdef Slab slab
-        for slab in self.slabs:
+        for slab in self.row_slabs:
             if count > slab.max_rows - held:
                 raise DatasetFullError(
                     f"{slab.where} is full: maxshape allows {slab.max_rows} rows, and it has {held}, "
@@ -94,13 +123,26 @@ cdef class Sink:
             self.writing = False
         return 0
 
-    cdef int64_t prepare(self, Block block, Py_ssize_t start, Py_ssize_t count) except -1:
-        """Stage the write and reserve its space. Returns how many bytes of the file to prefault."""
+    cdef int64_t prepare(self, Block block, Py_ssize_t start, Py_ssize_t count, list staged) except -1:
+        """Stage the write, in the slabs that it adds to `staged`, and reserve its space.
+
+        Returns how many bytes of the file to prefault.
+        """
         cdef int64_t end, cost = 2 * block.weight, medium = 0
         cdef Py_ssize_t i
         cdef Slab slab
         for i, slab in enumerate(self.slabs):
-            cost += slab.stage(block, i, start, count)
+            if i >= len(block.arrays):
+                staged.append(slab)
+                cost += slab.stage(self.index_entries(block, self.indexed[i], count), 0, start, count)
+            elif not block.is_ragged(i):
+                staged.append(slab)
+                cost += slab.stage(block, i, start, count)
+            elif values_in(block, i, count):
+                staged.append(slab)
+                cost += slab.stage(block_of_values(block, i), 0, self.values_in_file[i], values_in(block, i, count))
+            else:
+                continue
             medium += slab.medium_chunk_bytes()
         for slab in self.files:
             end = slab.end_of_file()  # also finds a closed Python file object, before a write does
@@ -108,18 +150,26 @@ cdef class Sink:
                 slab.space.reserve(end, cost, self.ahead)
         return medium if self.ahead and len(self.files) == 1 and 2 * medium >= cost else 0
 
+    cdef Block index_entries(self, Block block, Py_ssize_t column, Py_ssize_t count):
+        """Where the block's next `count` rows will end among all the values of a ragged column."""
+        before = self.earlier_values.get(column, 0) + self.values_in_file[column]
+        ends = block.arrays[column][block.done:block.done + count]
+        return new_block([ends + (before - block.values_before(column, block.done))], count)
+
     cdef int write_some(self, Block block, Py_ssize_t count) except -1:
         """Write `count` rows, or none if the datasets turn out to have changed."""
-        cdef tuple slabs = self.slabs
-        cdef Py_ssize_t i, begun = 0, columns = len(slabs), start = self.length
+        cdef list staged = []
+        cdef tuple slabs = ()
+        cdef Py_ssize_t i, columns, begun = 0, start = self.length
         cdef int64_t prefaulted
         cdef Slab slab
-        if columns != len(block.arrays):
+        if len(self.slabs) != len(block.arrays) + len(self.indexed):
             raise ValueError("the file is closed")
         try:
             try:
                 self.refuse_overfill(start, count)
-                prefaulted = self.prepare(block, start, count)
+                prefaulted = self.prepare(block, start, count, staged)
+                slabs, columns = tuple(staged), len(staged)
             except (OSError, ValueError):
                 if self.measure() == start:
                     raise
@@ -143,8 +193,11 @@ cdef class Sink:
                     pass
             raise
         finally:
-            for slab in slabs:
+            for slab in staged:
                 slab.unstage()
+        for i in range(len(block.arrays) if block.values is not None else 0):
+            if block.is_ragged(i):
+                self.values_in_file[i] += values_in(block, i, count)
         block.done += count
         self.written += count
         self.length = start + count

@@ -1,0 +1,61 @@
+"""Text and blobs into the values of a ragged column, and its stored form back into rows."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from h5fast._values.cast import cast
+from h5fast._values.refusals import SHORT, wrong_kind
+from h5fast._values.rules import Rule
+from h5fast._values.wrappers import byte_view, is_array_like, unwrap
+
+
+def text_values(row: Any, where: str) -> NDArray[Any]:
+    """The UTF-8 of a `str`, or bytes that are UTF-8 already."""
+    row = _scalar(row)
+    if not isinstance(row, str | bytes | bytearray):
+        raise wrong_kind(where, "a str", row)
+    try:
+        return np.frombuffer(str.encode(row if isinstance(row, str) else row.decode()), "u1")
+    except UnicodeError as error:
+        raise ValueError(f"{where}: expected text that UTF-8 can encode, got {SHORT.repr(row)}: {error}") from None
+
+
+def blob_values(row: Any, rule: Rule, where: str) -> NDArray[Any]:
+    """The bytes of a buffer, or of a sequence of numbers from 0 to 255."""
+    row = _scalar(row)
+    if isinstance(row, bytes):
+        return np.frombuffer(row, "u1")
+    if (view := byte_view(row)) is not None:
+        return np.frombuffer(view if view.c_contiguous else view.tobytes(), "u1")
+    row = unwrap(row, rule, True, where)
+    if isinstance(row, list | tuple | range):
+        return cast(row, rule, (len(row),), True, where)
+    array = np.asanyarray(row)
+    if array.itemsize != 1 or not array.ndim:
+        raise wrong_kind(where, "bytes" + " (as from .tobytes())" * is_array_like(row), row)
+    return cast(array.view("u1"), rule, (array.size,), True, where)
+
+
+def _scalar(row: Any) -> Any:
+    if hasattr(row, "as_py"):  # Arrow's
+        return row.as_py()
+    return row.item() if type(row) is np.ndarray and row.size == 1 and row.dtype.kind in "SUTO" else row
+
+
+def ragged_rows(values: NDArray[Any], ends: NDArray[Any], start: int, form: str) -> NDArray[Any]:
+    """An object array of arrays, `str` or `bytes`, as `form` is "array", "text" or "bytes".
+
+    `ends` is a stretch of the index, `start` the entry before it (0 at the first row), and `values`
+    the values from `start` to the last of `ends`.
+    """
+    bounds = [0, *(end - int(start) for end in ends.tolist())]
+    if bounds[-1] != len(values) or any(first > last for first, last in pairwise(bounds)):
+        raise ValueError(f"expected an index that rises from {start} to {start + len(values)}, found {ends}")
+    source: Any = values if form == "array" else values.tobytes()
+    rows = np.empty(len(ends), object)
+    for i, (first, last) in enumerate(pairwise(bounds)):
+        rows[i] = source[first:last].decode() if form == "text" else source[first:last]
+    return rows

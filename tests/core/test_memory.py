@@ -1,0 +1,36 @@
+"""What a buffer does with memory: the caller's, when it runs out, and its own, once it is closed."""
+
+import sys
+
+import numpy as np
+import pytest
+from support import python, read
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+@pytest.mark.parametrize("call", ["append(rows[0])", "extend(rows)"])
+@pytest.mark.parametrize("shape", ["rows.shape[1]", "(None,)"], ids=["fixed", "ragged"])
+def test_rows_that_can_be_neither_written_nor_copied_are_not_read_later(path, call, shape):
+    code = f"""
+        import resource
+        rows = np.ones((1, 2**26) if "append" in {call!r} else (16, 2**22), "u1")
+        with h5fast.Recorder(sys.argv[1], {{"x": h5fast.Column({shape}, "u1")}}, threads=0, buffer_bytes=0) as run:
+            with open("/proc/self/statm") as statm:
+                mapped = int(statm.read().split()[0]) * resource.getpagesize()
+            limits = {{resource.RLIMIT_FSIZE: 2**20, resource.RLIMIT_AS: mapped + 2**24}}
+            before = {{kind: resource.getrlimit(kind) for kind in limits}}
+            for kind, limit in limits.items():
+                resource.setrlimit(kind, (limit, before[kind][1]))
+            try:
+                run["x"].{call}
+            except MemoryError:
+                print(len(run["x"]), rows.shape[1])
+            for kind in limits:
+                resource.setrlimit(kind, before[kind])
+            rows[:] = 2
+            run["x"].append(np.full(rows.shape[1], 3, "u1"))
+    """
+    taken, size = map(int, python(code, path).stdout.split())
+    assert taken == 0
+    assert np.array_equal(read(path).reshape(-1), np.full(size, 3, "u1"))
+    path.unlink()
