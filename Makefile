@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := pyproject.toml setup.py $(wildcard src/h5fast/*.pyx src/h5fast/*/*.pxi)
+SOURCES := pyproject.toml setup.py $(wildcard src/h5fast/*.pyx src/h5fast/*/*.pxi src/h5fast/*/*.h)
 extras = $(addprefix .venv/extra-,$(1))
 TEST_TOOLS := $(call extras,test dask hdf5plugin)
 

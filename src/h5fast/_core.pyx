@@ -10,15 +10,12 @@ from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from cpython.slice cimport PySlice_GetIndicesEx
-from libc.errno cimport EFBIG, EINTR, EIO, ENOSPC, ENOSYS, EOPNOTSUPP, errno
+from libc.errno cimport EFBIG, EIO, ENOSPC, ENOSYS
 from libc.float cimport FLT_MAX
 from libc.math cimport fabs, isfinite, sqrt
 from libc.stdint cimport INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memchr, memcmp, memcpy, memset
-from posix.dlfcn cimport RTLD_NOW, dlopen, dlsym
-from posix.resource cimport RLIM_INFINITY, RLIMIT_FSIZE, getrlimit, rlimit
-from posix.unistd cimport ftruncate, pread, pwrite
 
 import math
 import os
@@ -42,6 +39,7 @@ from h5fast._values.chunk import Chunk, payloads, unfiltered_rows
 cnp.import_array()
 
 # HDF5's functions, and the few system calls of the hot path
+include "sys/system.pxi"
 include "sys/hdf5_api.pxi"
 include "sys/hdf5.pxi"
 include "sys/space.pxi"

@@ -8,8 +8,7 @@ cdef object release = phil.release
 
 cdef void* find_symbol(str library, str name) except? NULL:
     """`name` in a shared library or in one that it depends on; NULL if it is in neither."""
-    cdef void* handle = dlopen(os.fsencode(library), RTLD_NOW)  # never closed: the pointer lives on
-    return dlsym(handle, name.encode()) if handle else NULL
+    return os_find_symbol(os.fsencode(library), name.encode())
 
 
 cdef int bind(void* slot, str name) except -1:

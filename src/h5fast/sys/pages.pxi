@@ -40,15 +40,14 @@ cdef class Pages:
         self.size = max(self.size, start + size)
 
     cdef int read(self, Py_ssize_t start, char* out, Py_ssize_t size) except -1:
-        cdef Py_ssize_t page, count = 1, done = 0
+        cdef Py_ssize_t page
+        cdef int64_t done = 0
         cdef bytearray content
         cdef bytes pinned
         cdef int error = 0
-        with nogil:
-            while self.fd >= 0 and done < size and count and error in (0, EINTR):
-                count = pread(self.fd, out + done, size - done, start + done)
-                error = errno if count < 0 else 0
-                done += max(count, 0)
+        if self.fd >= 0:
+            with nogil:
+                error = os_read_at(self.fd, out, size, start, &done)
         if error:
             raise OSError(error, os.strerror(error))
         memset(out + done, 0, size - done)

@@ -1,44 +1,19 @@
 # Makes sure of disk space before HDF5 writes. Once one of its writes has failed, HDF5 crashes.
 
-cdef extern from *:
-    """
-    #include <errno.h>
-    #include <fcntl.h>
-    #ifdef __linux__
-    #include <sys/vfs.h>
-    #define allocate(fd, start, size) fallocate(fd, FALLOC_FL_KEEP_SIZE, start, size)
-    static int on_ext4(int fd) { struct statfs disk; return !fstatfs(fd, &disk) && disk.f_type == 0xef53; }
-    #else
-    #define allocate(fd, start, size) (errno = EOPNOTSUPP, -1)
-    #define on_ext4(fd) 0
-    #endif
-    """
-    int allocate(int fd, int64_t start, int64_t size) nogil
-    bint on_ext4(int fd)
-
 cdef enum:
     SLACK = 64 << 10  # for the metadata that a flush or a close may add
     MOST_AHEAD = 64 << 20
     FOLIO = 256 << 10
 
 cdef char zeros[FOLIO]
-# From this release of Linux on, ext4 caches a file in pieces as large as the write that makes them.
-cdef bint LARGE_FOLIOS = [int(n) for n in re.findall(r"\d+", os.uname().release)[:2]] >= [6, 16]
 
 
 cdef int claim(int fd, int64_t start, int64_t stop) except -1:
     """Allocate a range of a file without changing its size. Returns an errno, or 0."""
-    cdef int error = EINTR
-    while error == EINTR:
-        error = errno if allocate(fd, start, stop - start) else 0
-    if error in (EOPNOTSUPP, ENOSYS):  # a count of free blocks is the next best thing
-        return ENOSPC if free_bytes(fd) < stop - start else 0
+    cdef int error = os_allocate(fd, start, stop)
+    if error == ENOSYS:  # a count of free blocks is the next best thing
+        return ENOSPC if os_free_bytes(fd) < stop - start else 0
     return error
-
-
-cdef object free_bytes(int fd):
-    disk = os.fstatvfs(fd)
-    return disk.f_bavail * disk.f_frsize if disk.f_blocks else 1 << 62  # some report no sizes at all
 
 
 cdef class Space:
@@ -55,7 +30,7 @@ cdef class Space:
     def __init__(self, int fd, name):
         self.fd = fd
         self.name = name
-        self.prefaults = LARGE_FOLIOS and on_ext4(fd)
+        self.prefaults = os_caches_large_pieces(fd)
         self.first_end = self.last_end = os.fstat(fd).st_size
 
     cpdef int reserve(self, int64_t end, int64_t more, bint ahead=False) except -1:
@@ -66,18 +41,18 @@ cdef class Space:
         cdef int64_t need = end + self.cached_bytes + more + SLACK
         cdef int64_t start = min(self.last_end, end)
         cdef int64_t extra
-        cdef rlimit limit
+        cdef int64_t limit = os_size_limit()
         cdef int error = 0
-        if getrlimit(RLIMIT_FSIZE, &limit) == 0 and limit.rlim_cur != RLIM_INFINITY:
+        if limit != INT64_MAX:
             self.prefaults = False  # it overshoots
-            if <unsigned long long>need > limit.rlim_cur:
+            if need > limit:
                 error = EFBIG
         # Anyone's H5Fflush may truncate the file, which frees the reserve. So it is trusted only
         # while the file has hardly grown.
         if not error and (need > self.reserved or end + more - self.last_end > SLACK // 2):
             extra = SLACK // 4 if need > self.reserved else 0
             if ahead and extra:
-                extra = max(extra, min(end - self.first_end, MOST_AHEAD, free_bytes(self.fd) // 8))
+                extra = max(extra, min(end - self.first_end, MOST_AHEAD, os_free_bytes(self.fd) // 8))
             self.asked = max(self.asked, need + extra)
             error = claim(self.fd, start, need + extra)
             if error and extra:  # a quota does not show in the count of free blocks
@@ -98,17 +73,15 @@ cdef class Space:
         cdef int64_t at = max(self.prefaulted, (end + FOLIO - 1) // FOLIO * FOLIO)
         while self.prefaults and at < end + more and at + FOLIO <= self.reserved:
             at = self.prefaulted = at + FOLIO
-            pwrite(self.fd, zeros, FOLIO, at - FOLIO)  # only a hint, so it may fail
+            os_write_at(self.fd, zeros, FOLIO, at - FOLIO)  # only a hint, so it may fail
 
     cpdef int release(self, int64_t end, int64_t keep=0) except -1:
         """Give back what is held past `end`, if it is over `keep` and no cached row needs it."""
-        cdef int error, done = 0
+        cdef int error
         if self.asked - end > keep and not self.cached_bytes:
-            while done < 2:  # a truncation that lengthens the file frees nothing
-                error = errno if ftruncate(self.fd, end) else 0
-                if error not in (0, EINTR):
-                    raise OSError(error, os.strerror(error), self.name)
-                done += not error
+            error = os_truncate(self.fd, end)
+            if error:
+                raise OSError(error, os.strerror(error), self.name)
             self.last_end = end
             self.asked = self.reserved = self.prefaulted = 0
         return 0
