@@ -35,7 +35,7 @@ class Dataset(h5py.Dataset):
     _strict, _axis = True, 0
     _writer: HyperslabWriter | None = None  # made by the first write, so that reading costs nothing more
     _origin: Origin | None = None
-    _lookup: tuple[bytes, str | bytes] | None = None  # the group and the name by which `File` found it
+    _lookup: tuple[int, str | bytes] | None = None  # the group and the name by which `File` found it
 
     def __init__(self, dataset: h5py.Dataset, *, strict: bool = True, axis: int = 0) -> None:
         with phil:
@@ -49,10 +49,13 @@ class Dataset(h5py.Dataset):
         with phil:
             if self._readonly or not self._id.valid:
                 return HyperslabWriter()  # which leaves the errors to h5py
-            mark_indexes_dirty(self)
             try:
-                dtype = None if self.shape is None else self.dtype
+                dtype = self._id.dtype
             except (TypeError, ValueError):  # numpy has no such type, but the dataset can still be resized
+                dtype = None
+            if dtype is not None and dtype.names:
+                mark_indexes_dirty(self)
+            if self.shape is None:
                 dtype = None
             if h5py.get_config().mpi and self.file.driver == "mpio":  # h5py may have been told to write collectively
                 dtype = None

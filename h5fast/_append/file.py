@@ -1,13 +1,13 @@
 """`File`: an h5py file that hands out h5fast's datasets, and finds those that a loop writes to quickly.
 
-Every object is made by h5py's own method, and then given the class from here that extends its own.
+Every object is made as h5py makes it, and then given the class from here that extends its own.
 """
 
 from functools import cached_property
 from typing import Any
 
 import h5py
-from h5py import h5i
+from h5py import h5d, h5f, h5g, h5i, h5o
 from h5py._hl.dims import DimensionManager, DimensionProxy
 from h5py._objects import phil
 
@@ -27,7 +27,7 @@ class _Origin:
 
     def __init__(self, file_number: Any) -> None:
         self._file_number = file_number
-        self.held: dict[tuple[bytes, str | bytes], tuple[HeldDataset, dict[str, Any]] | None] = {}
+        self.held: dict[tuple[int, str | bytes], tuple[HeldDataset, dict[str, Any]] | None] = {}
 
     def adopt(self, found: Any) -> Any:
         if (extended := _EXTENDED.get(type(found))) is not None:
@@ -52,7 +52,7 @@ class _Origin:
 
     def find(self, group: "Group", name: str | bytes) -> Dataset | None:
         """A new object for the dataset that is held under `name`, if that name still leads to it."""
-        lookup = group._path, name
+        lookup = group._key, name
         if (entry := self.held.get(lookup)) is None:
             return None
         if (own_id := entry[0].open(group._id)) is None:
@@ -76,17 +76,28 @@ class Group(h5py.Group):
         return _Origin(self.id.fileno if self.id.valid else None)
 
     @cached_property
-    def _path(self) -> bytes:
+    def _key(self) -> int:
         """Only tells the lookups of one group from those of another, so it may go stale."""
-        return (self.id.valid and h5i.get_name(self.id)) or b""
+        return hash(self.id.valid and h5i.get_name(self.id))
 
     def __getitem__(self, name: Any) -> Any:
-        origin, by_name = self._origin, isinstance(name, (str, bytes))
-        if by_name and origin.held and (dataset := origin.find(self, name)) is not None:
+        origin = self._origin
+        if not isinstance(name, (str, bytes)):
+            return origin.adopt(super().__getitem__(name))
+        if origin.held and (dataset := origin.find(self, name)) is not None:
             return dataset
-        found = origin.adopt(super().__getitem__(name))
-        if by_name and type(found) is Dataset and not found._readonly:
-            found._lookup = self._path, name
+        with phil:
+            opened = h5o.open(self._id, self._e(name), lapl=self._lapl)
+            if isinstance(opened, h5d.DatasetID):
+                # h5py builds a whole File to learn this, which is half the cost of its lookup.
+                readonly = not h5i.get_file_id(self._id).get_intent() & h5f.ACC_RDWR
+                found = origin.adopt(_H5PY_DATASET(opened, readonly=readonly))
+                found._lookup = self._key, name
+            elif isinstance(opened, h5g.GroupID):
+                found = origin.adopt(_H5PY_GROUP(opened))
+                found._key = hash((self._key, name))  # spares asking HDF5 for its name
+            else:
+                found = h5py.Datatype(opened)
         return found
 
     def get(self, name: Any, default: Any = None, *args: Any, **options: Any) -> Any:
@@ -172,7 +183,7 @@ class _Dimension(DimensionProxy):
 
 
 # Taken now, as a program may go on to replace `h5py.File` by ours.
-_H5PY_FILE, _H5PY_DATASET = h5py.File, h5py.Dataset
+_H5PY_FILE, _H5PY_GROUP, _H5PY_DATASET = h5py.File, h5py.Group, h5py.Dataset
 _EXTENDED: dict[type, type] = {
     h5py.File: File,
     h5py.Group: Group,
