@@ -1,4 +1,4 @@
 """All that differs between systems: locks, replacing a file, syncs, signals and forks.
 
-Imports only `_errors`.
+Only `system/` asks which system this is. Imports only `_errors`.
 """

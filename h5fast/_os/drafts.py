@@ -1,35 +1,32 @@
 """Files that appear whole or not at all: each is written under a hidden name, locked, and then renamed."""
 
 import contextlib
-import hashlib
 import os
 import time
 from collections.abc import Iterator
 
 from h5fast._errors import FileBusyError
 from h5fast._os.durability import Durability
-from h5fast._os.files import copy_mode, is_at, open_to_read, remove, rename, truncate, write_at
+from h5fast._os.files import copy_mode, exists, is_at, open_to_read, remove, rename, truncate, write_at
 from h5fast._os.locks import Lock, busy, is_live
-
-_LONGEST_NAME = 255
+from h5fast._os.parking import beside, fingerprint, is_abandoned, move_over, newest, places, settle
+from h5fast._os.system import system
+from h5fast._os.system.interface import in_use
 
 
 def draft_path(path: str) -> str:
     """Where a new version of `path` is written. The name is fixed, so what a kill leaves is reused."""
-    folder, name = os.path.split(path)
-    if len(os.fsencode(f".{name}.new")) > _LONGEST_NAME:
-        name = hashlib.sha256(os.fsencode(name)).hexdigest()
-    return os.path.join(folder, f".{name}.new")
+    return beside(path, ".", ".new")
 
 
 def remove_draft(path: str) -> bool:
     """Remove what a killed writer left of a new `path`, if anything."""
-    try:
-        with Lock(draft_path(path), writer=False) as lock:
-            remove(lock.path)
-    except (FileNotFoundError, FileBusyError):
-        return False
-    return True
+    removed = False
+    for name in (draft_path(path), *(place for place in places(path) if is_abandoned(path, place))):
+        with contextlib.suppress(FileNotFoundError, FileBusyError), Lock(name, writer=False):
+            remove(name)
+            removed = True
+    return removed
 
 
 class Draft(Lock):
@@ -64,25 +61,78 @@ class Draft(Lock):
             remove(draft_path(self.target))
         self.release()
 
-    def publish(self, durability: Durability, *, replace: bool) -> "Draft":
-        """The content reaches the device before the name does, so a power cut leaves the old file or the new."""
+    def publish(
+        self, durability: Durability, *, replace: bool, master: bool = False, may_park: bool = False
+    ) -> "Draft":
+        """The content reaches the device before the name does, so a power cut leaves the old file or the new.
+
+        A `master` is never changed in place, so other programs may open it. If one of them keeps the old version from
+        being replaced, this raises FileBusyError, unless the new one is a master that `may_park`.
+        """
         if replace:
             copy_mode(self.target, self.fd)
         durability.sync(self.fd, self.target)
+        if master:
+            system.admit_readers(self.fd)
+        if replace:
+            self._replace(durability, may_park)
+        else:
+            self._create()
+        self.path = self.target
+        durability.sync_name(self.target)
+        return self
+
+    def _create(self) -> None:
         try:
-            rename(self.path, self.target, replace=replace)
+            if (name := newest(self.target)) != self.target:
+                raise exists(name, "a version of the file exists")
+            rename(self.path, self.target, replace=False)
         except FileExistsError:
             with contextlib.suppress(FileNotFoundError), open_to_read(self.target) as file:
                 if is_live(file.fileno()):
                     raise busy(self.target) from None
             raise
-        self.path = self.target
-        durability.sync_name(self.target)
-        return self
+
+    def _replace(self, durability: Durability, may_park: bool) -> None:
+        first, second = places(self.target)
+        settle(self.target)
+        old = newest(self.target)
+        if old == self.target:
+            with contextlib.suppress(FileBusyError):
+                return rename(self.path, self.target, replace=True)
+        elif old == second or not may_park:
+            raise in_use(self.target if old == first else first)
+        place = first if old == self.target else second
+        if may_park:
+            write_at(self.fd, os.fstat(self.fd).st_size, fingerprint(self.target))
+            system.admit_readers(self.fd)
+            durability.sync(self.fd, self.target)
+        move_over(self.path, place)
+        if may_park:  # it is the file from here on
+            self.path, self.parked = self.target, True
+            durability.sync_name(place)
+            return self.settle()
+        try:
+            durability.sync_name(place)
+            remove(self.target)
+        except BaseException:
+            if newest(self.target) != place:
+                remove(place)
+            raise
+        rename(place, self.target, replace=False)
 
 
-def put_file(path: str, image: bytes, durability: Durability, *, replace: bool, writer: bool = True) -> Lock:
+def put_file(
+    path: str,
+    image: bytes,
+    durability: Durability,
+    *,
+    replace: bool,
+    writer: bool = True,
+    master: bool = False,
+    may_park: bool = False,
+) -> Lock:
     """Make `image` the file at `path`, in one step and already locked."""
     draft = Draft(path, image, writer=writer)
     with draft.or_drop():
-        return draft.publish(durability, replace=replace)
+        return draft.publish(durability, replace=replace, master=master, may_park=may_park)

@@ -6,12 +6,13 @@ scratch file. That also drops the child's share of any lock.
 """
 
 import contextlib
-import fcntl
 import os
 import tempfile
 import weakref
 
 from h5py._objects import phil
+
+from h5fast._os.system import system
 
 _guards: "weakref.WeakSet[Guard]" = weakref.WeakSet()
 
@@ -20,7 +21,7 @@ class Guard:
     """Guards one file until `end`."""
 
     def __init__(self, status: os.stat_result) -> None:
-        self.identity = (status.st_dev, status.st_ino)
+        self.identity = _identity(status)
         with phil:
             _guards.add(self)
 
@@ -35,7 +36,7 @@ def _disarm_child() -> None:
     _guards.clear()
     if not identities:
         return
-    fds = [fd for fd in map(int, os.listdir("/dev/fd")) if _writes_to(fd, identities)]
+    fds = [fd for fd in system.writable_descriptors() if _identity(os.fstat(fd)) in identities]
     _redirect(fds, os.devnull)
     # That keeps the files safe. But HDF5 truncates a file as it closes it, which /dev/null refuses,
     # and after a failed close it crashes.
@@ -43,12 +44,8 @@ def _disarm_child() -> None:
         _redirect(fds, scratch.name)
 
 
-def _writes_to(fd: int, identities: set[tuple[int, int]]) -> bool:
-    try:
-        status, flags = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL)
-    except OSError:  # the descriptor that listed the folder
-        return False
-    return (status.st_dev, status.st_ino) in identities and flags & os.O_ACCMODE != os.O_RDONLY
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
 
 
 def _redirect(fds: list[int], path: str) -> None:
@@ -59,4 +56,4 @@ def _redirect(fds: list[int], path: str) -> None:
 
 
 # With the lock, no worker is inside HDF5 at the fork. h5py itself takes it only from 3.14 on.
-os.register_at_fork(before=phil.acquire, after_in_parent=phil.release, after_in_child=_disarm_child)
+system.at_fork(before=phil.acquire, after_in_parent=phil.release, after_in_child=_disarm_child)

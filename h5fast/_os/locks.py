@@ -1,102 +1,95 @@
 """One writer to a file.
 
-The lock is a Linux open-file-description lock on the data file itself. It dies with its process,
-leaves nothing behind, and can be probed without being taken.
+The lock is on the data file itself. It dies with its process, leaves nothing behind, and can be probed.
 """
 
-import errno
-import fcntl
 import os
-import signal
-import struct
-import sys
+import warnings
+from collections.abc import Callable
 
 from h5py._objects import phil
 
 from h5fast._errors import FileBusyError
 from h5fast._os.files import exists, is_at, open_file, open_to_read, remove
 from h5fast._os.forks import Guard
+from h5fast._os.parking import newest, settle
+from h5fast._os.system import system
+from h5fast._os.system.interface import NO_LOCKS
+from h5fast._os.system.interface import busy as busy
 
-_FLOCK = struct.Struct("@hhqqi4x")  # type, whence, start, length, pid
-# Far past any data, for file systems whose locks are mandatory. Whoever changes the file locks
-# this byte; a writer of rows locks the next one too.
-_OWNER_BYTE = 2**62
-_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 _MODE_X = "the file exists, and the mode is 'x'; 'a' goes on in it, even after a crash, and 'w' replaces it"
 
-
-def _fcntl(fd: int, command: str, kind: int, start: int, length: int) -> int:
-    if sys.platform != "linux":
-        raise OSError(errno.ENOTSUP, "h5fast can own, follow and recover files only on Linux")
-    request = _FLOCK.pack(kind, os.SEEK_SET, start, length, 0)
-    return _FLOCK.unpack(fcntl.fcntl(fd, getattr(fcntl, command), request))[0]
+has_writer = system.has_writer
 
 
-def is_live(fd: int) -> bool:
-    """Whether one of h5fast's writers of rows holds the file. Where there are no locks, none can."""
+def _probe(ask: Callable[[int], bool], fd: int) -> bool:
+    """Where there are no locks, nobody can hold one."""
     try:
-        return _fcntl(fd, "F_OFD_GETLK", fcntl.F_RDLCK, _OWNER_BYTE + 1, 1) != fcntl.F_UNLCK
+        return ask(fd)
     except OSError as error:
-        if error.errno not in _NO_LOCKS:
+        if error.errno not in NO_LOCKS:
             raise
         return False
 
 
+def is_live(fd: int) -> bool:
+    """Whether one of h5fast's writers of rows holds the file."""
+    return _probe(system.is_live, fd)
+
+
 def is_edited(fd: int) -> bool:
     """Whether HDF5's own lock shows that some program has the file open to write, outside SWMR mode."""
-    try:
-        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        if error.errno not in (*_NO_LOCKS, errno.EWOULDBLOCK):
-            raise
-        return error.errno == errno.EWOULDBLOCK
-    fcntl.flock(fd, fcntl.LOCK_UN)
-    return False
-
-
-def has_writer(fd: int) -> bool:
-    """Whether any process has the file open to write, which finds a writer that holds no lock.
-
-    `fd` must be read-only. The system tells only the file's owner, and root: for others this is false.
-    """
-    try:
-        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)  # an opener breaks the lease, and SIGIO would kill us
-        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-    except OSError as error:
-        return error.errno == errno.EAGAIN
-    fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    return False
-
-
-def busy(path: str) -> FileBusyError:
-    return FileBusyError(errno.EBUSY, "a live writer holds the file", path)
+    return _probe(system.is_edited, fd)
 
 
 class Lock:
-    """The file at `path`, open and locked. Raises FileBusyError if someone else has it."""
+    """The file at `path`, open and locked. Raises FileBusyError if someone else has it.
+
+    It is `parked` while another program keeps it from taking the place of an older version.
+    """
 
     def __init__(self, path: str, *, writer: bool = True, create: bool = False) -> None:
-        self.path = path
-        flags = os.O_RDWR | (os.O_CREAT | os.O_NOFOLLOW if create else 0)
+        self.path, self.parked = path, False
         while True:
-            with phil:  # no fork may come between the descriptor and its guard
-                self._file = open_file(path, flags)
-                self.fd = self._file.fileno()
-                self._guard = Guard(os.fstat(self.fd))
-            try:
-                if is_edited(self.fd):
-                    raise busy(path)
-                _fcntl(self.fd, "F_OFD_SETLK", fcntl.F_WRLCK, _OWNER_BYTE, 2 if writer else 1)
-            except OSError as error:
-                self._close()
-                if error.errno in _NO_LOCKS:
-                    if create:  # no one can be using a draft here
-                        remove(path)
-                    raise OSError(error.errno, f"cannot be locked here: {error.strerror}", path) from None
-                raise busy(path) if error.errno in (errno.EAGAIN, errno.EACCES) else error from None
+            self._take(writer, create)
             if is_at(self.fd, path):
-                return
+                break
             self.release()  # renamed over while we looked
+        self.parked = True
+        try:
+            self.settle()
+        except BaseException:
+            self.parked = False
+            self.release()
+            raise
+
+    def _take(self, writer: bool, create: bool) -> None:
+        with phil:  # no fork may come between the descriptor and its guard
+            self._file = open_file(self.path, write=True, create=create)
+            self.fd = self._file.fileno()
+            self._guard = Guard(os.fstat(self.fd))
+        try:
+            if is_edited(self.fd):
+                raise busy()
+            system.lock(self._file, writer=writer)
+        except OSError as error:
+            self._close()
+            if isinstance(error, FileBusyError):
+                raise FileBusyError(error.errno, error.strerror, self.path) from None
+            if error.errno not in NO_LOCKS:
+                raise
+            if create:  # no one can be using a draft here
+                remove(self.path)
+            raise OSError(error.errno, f"cannot be locked here: {error.strerror}", self.path) from None
+
+    def settle(self, patience: float = 0) -> None:
+        """If the file is parked, try again to give it its name."""
+        if self.parked and is_at(self.fd, self.path):
+            self.parked = not settle(self.path, patience)
+
+    def exclude_readers(self) -> None:
+        """Call this before HDF5 writes to the file. Raises FileBusyError if a reader's lock is in the way."""
+        system.exclude_readers(self.fd)
 
     def _close(self) -> None:
         self._file.close()
@@ -107,10 +100,20 @@ class Lock:
         return self._file.closed
 
     def release(self) -> None:
-        if not self.released:
-            # Closing is not enough: a child that is just being forked shares the lock.
-            _fcntl(self.fd, "F_OFD_SETLK", fcntl.F_UNLCK, _OWNER_BYTE, 2)
+        if self.released:
+            return
+        try:
+            self.settle(patience=1)
+            waits = self.parked and is_at(self.fd, self.path)
+            system.unlock(self.fd)  # closing is not enough: a child that is just being forked shares the lock
+        finally:
             self._close()
+        if waits:
+            warnings.warn(
+                f"another program has {self.path} open, so it is out of date, and the whole run is in "
+                f"{os.path.basename(newest(self.path))}; close it there, and h5fast.recover puts that in its place",
+                stacklevel=2,
+            )
 
     def __enter__(self) -> "Lock":
         return self

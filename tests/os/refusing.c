@@ -2,6 +2,8 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -43,6 +45,15 @@ int fsync(int fd) { return sync_with(REAL(fsync), fd); }
 int flock(int fd, int operation) {
     if (getenv("NO_LOCKS")) return errno = ENOSYS, -1;
     return REAL(flock)(fd, operation);
+}
+
+int fcntl64(int fd, int command, ...) {
+    va_list rest;
+    va_start(rest, command);
+    void *argument = va_arg(rest, void *);
+    va_end(rest);
+    if (getenv("NO_LOCKS") && (command == F_OFD_SETLK || command == F_OFD_GETLK)) return errno = ENOLCK, -1;
+    return REAL(fcntl64)(fd, command, argument);
 }
 
 ssize_t pread64(int fd, void *data, size_t size, off64_t at) {
