@@ -1,5 +1,8 @@
 # HDF5's filter "deflate", by ISA-L for the low levels and by zlib for the rest.
 
+from cpython.buffer cimport PyBUF_READ
+from cpython.memoryview cimport PyMemoryView_FromMemory
+
 import zlib
 
 # The public head of `struct isal_zstream` (igzip_lib.h). About 82 KB of private state follow it.
@@ -102,10 +105,31 @@ def isal_stages(str library):
     return ()
 
 
-cdef tuple ISAL_STAGES = isal_stages(isal_zlib.__file__)
+cdef class WrappedIsal(Zlib):
+    """ISA-L through its Python function, which is all that its wheel for Windows offers.
+
+    That function releases the GIL while it compresses. Even with the waits to retake it, it is faster than zlib.
+    """
+
+    cdef size_t run(self, const char* data, size_t size, char* out, char* work) noexcept nogil:
+        with gil:
+            try:
+                return self.compress(PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ), out)
+            except MemoryError:
+                return 0
+
+    cdef size_t compress(self, view, char* out) except? 0:
+        cdef bytes packed = isal_zlib.compress(view, self.level)
+        if <size_t>len(packed) > self.bound(len(view)):
+            return 0
+        memcpy(out, <const char*>packed, len(packed))
+        return len(packed)
+
+
+cdef tuple ISAL_STAGES = isal_stages(isal_zlib.__file__) or (WrappedIsal(1), WrappedIsal(2))
 
 
 cdef Stage deflate_stage(int level):
-    if 1 <= level <= 4 and ISAL_STAGES:
+    if 1 <= level <= 4:
         return ISAL_STAGES[level > 2]
     return Zlib(level) if zlib_compress else None
