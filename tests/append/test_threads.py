@@ -1,0 +1,63 @@
+"""No thread's rows are cut off by the end of its process, and no stream's by another's backlog."""
+
+import multiprocessing
+
+import numpy as np
+import pytest
+from support import eventually, python, read
+
+import h5fast
+from h5fast import Column
+
+CHILD = """
+import threading
+import h5py, h5fast
+
+def go_on(appender, closes):
+    threading.main_thread().join()
+    appender.extend([3, 4])
+    if closes:
+        appender.close()
+
+def work(path, owns_file, closes):
+    if owns_file:
+        appender = h5fast.Recorder(path, {"x": h5fast.Column((), "i8")})["x"]
+    else:
+        appender = h5fast.Appender(h5fast.create_dataset(h5py.File(path, "w"), "x", (), "i8"))
+    appender.extend([1, 2])
+    threading.Thread(target=go_on, args=(appender, closes)).start()
+"""
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+@pytest.mark.parametrize(("owns_file", "closes"), [(False, True), (True, False)])
+def test_a_thread_of_a_multiprocessing_child_may_outlast_its_target(tmp_path, path, method, owns_file, closes):
+    (tmp_path / "child.py").write_text(CHILD)
+    code = f"""
+        import multiprocessing
+        sys.path.insert(0, os.path.dirname(sys.argv[1]))
+        import child
+        context = multiprocessing.get_context({method!r})
+        process = context.Process(target=child.work, args=(sys.argv[1], {owns_file}, {closes}), daemon=True)
+        process.start()
+        process.join(60)
+        sys.exit(process.exitcode != 0)
+    """
+    python(code, path)
+    assert read(path).tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("first", ["slow", "small"])
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_backlog_in_one_stream_does_not_hold_up_the_flush_of_another(path, first, threads):
+    frame = np.random.default_rng(0).integers(0, 4, 2**16, "u1")  # zlib's level 9 is very slow on such values
+    streams = {"slow": Column(frame.shape, "u1", compression="gzip", compression_opts=9), "small": Column()}
+    run = h5fast.Recorder(path, {first: None} | streams, flush_interval=0.05, threads=threads, buffer_bytes=2**26)
+    try:
+        run["slow"].extend(np.broadcast_to(frame, (500, len(frame))))
+        eventually(lambda: run["slow"].stats.flushed)
+        run["small"].append(21.5)
+        assert next(h5fast.follow(path, "small", timeout=100)).tolist() == [21.5]
+        assert run["slow"].stats.flushed < 400
+    finally:
+        run.close(discard=True)
