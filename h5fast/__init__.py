@@ -8,7 +8,7 @@ from h5fast._append.columns import Column, create_dataset
 from h5fast._append.dataset import Dataset
 from h5fast._append.file import File
 from h5fast._errors import BufferFullError, DatasetFullError, FileBusyError, WriterLostError
-from h5fast._record.follow import follow
+from h5fast._record.follow import Follower, follow
 from h5fast._record.recorder import Recorder
 from h5fast._record.recover import Recovery, recover
 from h5fast._record.stitch import stitch
@@ -23,6 +23,7 @@ __all__ = [
     "DatasetFullError",
     "File",
     "FileBusyError",
+    "Follower",
     "Recorder",
     "Recovery",
     "TableAppender",

@@ -15,6 +15,7 @@ from h5fast._os.drafts import put_file
 from h5fast._os.durability import Durability
 from h5fast._os.files import StrPath, exists, resolve
 from h5fast._os.locks import busy, claim, is_edited, is_live
+from h5fast._record.exiting import finished_before_exit
 from h5fast._runs.reading import Reader
 from h5fast._runs.virtual import MANY_PARTS, master_image, missing_parts, source_files, warn_of_many_parts
 
@@ -30,6 +31,11 @@ def stitch(path: StrPath, parts: Iterable[StrPath], *, interleave: bool = False)
     path, files = resolve(path), [resolve(part) for part in parts]
     if not files:
         raise ValueError("expected at least one part")
+    with finished_before_exit():
+        _stitch(path, files, interleave)
+
+
+def _stitch(path: str, files: list[str], interleave: bool) -> None:
     _check_inputs(path, files)
     streams = _streams(files)
     marker = Marker("stitched", streams)
@@ -104,10 +110,10 @@ def _streams(files: list[str]) -> dict[str, list[str] | None]:
             f"{full} cannot grow in any part, so the master shows only those of {files[0]}, as metadata. Yet in "
             "every part they are as long as a dataset that is joined; to join them, write them with room to grow",
             RuntimeWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
     if late := [name for name in growing if name not in joined]:
-        warnings.warn(f"{files[0]} lacks {late}, so the master leaves them out", RuntimeWarning, stacklevel=3)
+        warnings.warn(f"{files[0]} lacks {late}, so the master leaves them out", RuntimeWarning, stacklevel=4)
     return joined
 
 
