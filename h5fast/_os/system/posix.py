@@ -19,7 +19,10 @@ from h5fast._os.system.interface import UNSUPPORTED, Input, Stop, System
 class Posix(System):
     def open(self, path: str, *, write: bool, create: bool) -> int:
         flags = (os.O_RDWR if write else os.O_RDONLY) | (os.O_CREAT | os.O_NOFOLLOW if create else 0)
-        return os.open(path, flags | os.O_NONBLOCK, 0o666)  # or a FIFO of that name would wait for its other end
+        try:
+            return os.open(path, flags | os.O_NONBLOCK, 0o666)  # or a FIFO of that name would wait for its other end
+        except BlockingIOError:  # a regular file, on which `has_writer` holds a lease for a moment
+            return os.open(path, flags, 0o666)
 
     def read_at(self, fd: int, offset: int, size: int) -> bytes:
         return os.pread(fd, size, offset)
@@ -113,7 +116,10 @@ class Posix(System):
     def stop_signals(self) -> Iterator[Stop]:
         woken, waker = os.pipe()
         os.set_blocking(waker, False)
-        handlers = {number: signal.signal(number, lambda *_: None) for number in (signal.SIGINT, signal.SIGTERM)}
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+            numbers.append(signal.SIGHUP)
+        handlers = {number: signal.signal(number, lambda *_: None) for number in numbers}
         before = signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         try:
             yield _Wakeup(woken)
