@@ -95,6 +95,11 @@ cdef bint align(const Selection* selection, cnp.ndarray array, int axes, hsize_t
     return True
 
 
+def field_tree(dtype):
+    """The names of a record's fields, and of theirs."""
+    return {name: field_tree(dtype[name].base) for name in dtype.names or ()}
+
+
 cdef int read_extent(hid_t dataset, hsize_t* dims, hsize_t* limits) noexcept:
     """Returns the rank, or -1 if the dataset is closed."""
     cdef hid_t space = h5.H5Dget_space(dataset)
@@ -232,7 +237,7 @@ cdef class HyperslabWriter:
         return value if type(value) is cnp.ndarray and cnp.PyArray_IS_C_CONTIGUOUS(value) else asarray(value, None, "C")
 
     cdef object memory_type(self, dtype):
-        """HDF5's type for an array of `dtype`, or None if it has none."""
+        """HDF5's type for an array of `dtype`, or None to leave it to h5py."""
         cdef tuple last = self.last
         names = dtype.names  # these can be changed in place
         if names is last[1] and (
@@ -240,6 +245,8 @@ cdef class HyperslabWriter:
             or (last[0] is not None and dtype.metadata is None and last[0].metadata is None and dtype == last[0])
         ):
             return last[2]
+        if names and field_tree(dtype) != field_tree(self.base):  # h5py matches some such records by its own rules
+            return None
         try:
             found = h5t.py_create(np.dtype((dtype, self.element_shape)) if self.element_shape else dtype)
         except (TypeError, ValueError):
