@@ -90,11 +90,15 @@ def medium_rows(setting: Setting) -> Iterator[Race]:
     """The kernel's copy takes most of the time here, and one worker overlaps it with the caller."""
     vectors = np.random.default_rng(0).random((1000, 512), "f4")
     for title, work, count in [
-        ("28 x 28 u1 images", Work(setting.images, list(setting.images), 64), 400_000),
-        ("512 x f4", Work(vectors, list(vectors), 32), 150_000),
+        ("28 x 28 u1 images", Work(setting.images, list(setting.images), 64), 300_000),
+        ("512 x f4", Work(vectors, list(vectors), 32), 120_000),
     ]:
-        contenders = [*field(count, 1500), Contender(WORKER, partial(ours.appender, threads=1), count)]
-        yield Race(title, work, contenders, [*against(APPENDER, BATCHED), *against(WORKER, BATCHED)])
+        workers = [
+            Contender(WORKER, partial(ours.appender, threads=1), count),
+            Contender(f"{WORKER}, 2 MiB buffer", partial(ours.appender, threads=1, buffer_bytes=2**21), count),
+        ]
+        ratios = [Comparison(name, BATCHED) for name in (APPENDER, *(each.name for each in workers))]
+        yield Race(title, work, [*field(count, 1500), *workers], ratios)
 
 
 def frame_rows(setting: Setting) -> Iterator[Race]:

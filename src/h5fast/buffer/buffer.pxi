@@ -33,6 +33,7 @@ cdef class Buffer(Queue):
     cdef bint has_objects, has_ragged
     cdef bint rows_vary  # in size, for either reason
     cdef Block open_block
+    cdef Overlap overlap
     cdef str where
     cdef object matcher  # of a table's names; it is kept here, to be released with the rest
     cdef list codecs, row_bytes, spare
@@ -55,6 +56,7 @@ cdef class Buffer(Queue):
         self.row_total = sum(self.row_bytes)
         self.unit, self.block_rows, self.block_charge, self.budget = sizes
         self.spare = []
+        self.overlap = Overlap()
         self.cursors = <ColumnCursor*>calloc(len(layouts), sizeof(ColumnCursor))
         if not self.cursors:
             raise MemoryError
@@ -411,6 +413,8 @@ cdef class Buffer(Queue):
             raise BufferFullError(
                 f"{self.where}: no room in a buffer of {self.budget} bytes within {timeout} s"
             )
+        if timeout is None and not self.encodes and self.sink.slabs and self.overlap.await_write(self.sink.slabs[0]):
+            return PyErr_CheckSignals()
         return self.signals.wait(0.1 if timeout is None else min(0.1, timeout - waited))
 
     cdef int copy(self, Block batch, Py_ssize_t start, Py_ssize_t count) except -1:

@@ -30,6 +30,7 @@ cdef class Slab:
     cdef int64_t cached_bytes, staged_cached_bytes
     cdef Py_ssize_t cached_bands  # the bands before this one are counted already
     cdef readonly Py_ssize_t first_cached_row  # or -1
+    cdef volatile size_t steps  # counts long stretches of writing without the GIL, for `Overlap`
 
     # The write that `stage` has prepared: `head` rows, then whole bands, then the rest.
     cdef Py_ssize_t start, count, head, bands
@@ -102,6 +103,7 @@ cdef class Slab:
         return size
 
     cdef int prefault_cache(self, int64_t size) except -1 nogil:
+        self.steps += 1
         if self.space is not None:
             self.space.prefault_cache(self.end_of_file(), size)
         return 0
@@ -265,6 +267,7 @@ cdef class Slab:
         cdef hsize_t origin[H5S_MAX_RANK]
         cdef Py_ssize_t band, tile, row = self.head
         cdef Stored chunk = Stored(NULL, self.tiling.chunk_bytes, 0)
+        self.steps += 1
         self.resize(self.start + self.count)
         if self.head:
             self.put_edge(self.start, self.head, self.rows)
