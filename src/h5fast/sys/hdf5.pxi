@@ -71,6 +71,13 @@ cdef int pending_exception() except -1:
     return -1 if PyErr_Occurred() else 0
 
 
+cdef list error_causes():
+    """What HDF5's last call reported, from the innermost cause outwards."""
+    cdef list causes = []
+    h5.H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, <H5E_walk2_t>collect, <void*>causes)
+    return causes
+
+
 cdef object hdf5_error(str where):
     """What HDF5's last call reported. The next call would clear it, so nothing may come between.
 
@@ -80,8 +87,7 @@ cdef object hdf5_error(str where):
         pending_exception()
     except BaseException as error:  # from a Python file object, under h5py's driver for those
         return error
-    causes = []
-    h5.H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, <H5E_walk2_t>collect, <void*>causes)
+    causes = error_causes()
     number, causes = errno_in(" ".join(causes)), causes or ["HDF5 gave no reason"]
     if where is not None:
         return OSError(number or EIO, f"{where}: {causes[-1]} ({causes[0]})")

@@ -17,6 +17,15 @@ cdef object note_failure(object owner, object error):
     return error
 
 
+cdef bint only_the_chunk_failed() except -1:
+    """Whether H5Dwrite_chunk has just failed on the bytes that it was given, which loses nothing else.
+
+    It may also fail while a cache makes room, by writing what was accepted earlier.
+    """
+    causes = " ".join(error_causes())
+    return "unable to write raw data" in causes and "make space" not in causes
+
+
 cpdef int refuse_after_failure(object owner) except -1:
     """Raise if rows may be gone from a dataset, or from any dataset of a file."""
     if failures and owner.valid:

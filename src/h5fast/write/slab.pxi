@@ -178,7 +178,15 @@ cdef class Slab:
     cdef int write_chunk(self, const hsize_t* origin, Stored chunk) except -1 nogil:
         cdef hsize_t in_file[H5S_MAX_RANK]
         self.locate_chunk(origin, in_file)
-        return self.check_write(h5.H5Dwrite_chunk(self.id, H5P_DEFAULT, chunk.mask, in_file, chunk.size, chunk.data))
+        if h5.H5Dwrite_chunk(self.id, H5P_DEFAULT, chunk.mask, in_file, chunk.size, chunk.data) < 0:
+            with gil:
+                error = hdf5_error(self.where)
+                if not self.live:
+                    if not only_the_chunk_failed():
+                        raise note_failure(self.dataset, error)
+                    self.forget_chunk(origin[0])  # or `undo` would look for it in the index, in vain
+                raise error
+        return 0
 
     cdef int write_chunk_anew(self, const hsize_t* origin, Stored chunk) except -1 nogil:
         """`write_chunk`, but into new space and with the new filter mask recorded, whatever chunk is there now.
