@@ -68,7 +68,7 @@ class StoredFilter(NamedTuple):
 
 def filters_of(dataset: h5py.Dataset) -> list[StoredFilter]:
     """The filters of `dataset`, in order."""
-    return [StoredFilter(*found[:3]) for found in read_filters(dataset.id.get_create_plist())]
+    return [StoredFilter(*found[:3]) for found in read_filters(dataset._dcpl)]
 
 
 @dataclass(frozen=True)

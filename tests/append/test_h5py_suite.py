@@ -1,0 +1,37 @@
+"""The installed h5py's own tests pass with `h5fast.File` in the place of `h5py.File`."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+from support import need
+
+SUITE = Path(h5py.__file__).parent / "tests"
+TOPICS = ["dataset", "dataset_getitem", "dataset_swmr", "slicing", "group", "file", "file2", "dimension_scales"]
+
+
+def run(folder, *arguments):
+    """What pytest printed, and the tests that failed."""
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+    options = ["-q", "-rfE", "--disable-warnings", "-p", "no:cacheprovider", "-c", os.devnull, "--rootdir", SUITE]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", *options, "-m", "not (mpi or network or slow)", *arguments],
+        cwd=folder,
+        env={**os.environ, "PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode in (0, 1), done.stdout + done.stderr
+    return done.stdout, set(re.findall(r"^(?:FAILED|ERROR) \S*?(test_\w+\.py\S*)", done.stdout, re.MULTILINE))
+
+
+def test_the_tests_of_h5py_pass_with_our_file(tmp_path):
+    need(SUITE.exists(), "the tests that come with h5py")
+    report, failed = run(tmp_path, "-p", "h5py_with_our_file", *(SUITE / f"test_{topic}.py" for topic in TOPICS))
+    assert int(re.search(r"(\d+) passed", report)[1]) > 300
+    assert int(re.search(r"opened by h5fast.File: (\d+)", report)[1]) > 300
+    if failed:  # some fail with h5py's own File too, such as those of permissions when run as root
+        assert failed == run(tmp_path, *(SUITE / test for test in failed))[1], report
