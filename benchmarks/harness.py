@@ -43,10 +43,11 @@ class Work:
         pool = self.pool[field] if field else self.pool
         if len(stored) != count:
             raise AssertionError(f"expected {count} rows, read back {len(stored)}")
-        step = len(pool) * max(1, 2**24 // pool.nbytes)
-        expected = np.concatenate([pool] * (step // len(pool)))
+        step = max(1, 2**21 * len(pool) // pool.nbytes)  # larger pieces would each take fresh pages
+        expected = pool if step == 1 else np.concatenate([pool] * (step // len(pool) + 2))
         for start in range(0, count, step):
-            if not np.array_equal(stored[start : start + step], expected[: count - start]):
+            piece = expected[start % len(pool) :][: min(step, count - start)]
+            if not np.array_equal(stored[start : start + step], piece):
                 raise AssertionError(f"the rows from {start} on read back changed")
 
 
@@ -135,7 +136,7 @@ def run(race: Race, folder: Path, rounds: int) -> dict[str, Result]:
             contender, path = race.contenders[i], emptied(folder)
             rows = race.work.rows(contender.count)
             gc.collect()
-            warm(path, contender.count * race.work.bytes_per_value)
+            warm(path, int(contender.count * (sizes[i] if turn else race.work.bytes_per_value)))
             start = time.perf_counter()
             contender.write(path, race.work, rows)
             times[i].append((time.perf_counter() - start) / contender.count)

@@ -134,22 +134,23 @@ def frame_rows(setting: Setting) -> Iterator[Race]:
 
 
 def filtered_frames(setting: Setting) -> Iterator[Race]:
+    """Workers get more frames, as their start includes the first touch of a whole buffer."""
     frames = setting.frames
     plain = Work(frames, list(frames), 1)
     for title, options, count, slow in [
-        ("gzip 4 with shuffle", GZIP, 64, 8),
-        ("gzip 4 with shuffle and fletcher32", {**GZIP, "fletcher32": True}, 64, 8),
-        ("lzf", {"compression": "lzf"}, 32, 16),
-        ("Blosc-LZ4", dict(hdf5plugin.Blosc()), 96, 96),
-        ("bitshuffle-LZ4", dict(hdf5plugin.Bitshuffle()), 96, 96),
-        ("zstd", dict(hdf5plugin.Zstd()), 32, 16),
+        ("gzip 4 with shuffle", GZIP, 96, 8),
+        ("gzip 4 with shuffle and fletcher32", {**GZIP, "fletcher32": True}, 96, 8),
+        ("lzf", {"compression": "lzf"}, 64, 8),
+        ("Blosc-LZ4", dict(hdf5plugin.Blosc()), 384, 64),
+        ("bitshuffle-LZ4", dict(hdf5plugin.Bitshuffle()), 256, 64),
+        ("zstd", dict(hdf5plugin.Zstd()), 48, 16),
     ]:
         yield Race(
             f"2 MiB frames, {title}",
             replace(plain, options=options),
             [
                 Contender(WORKERS, partial(ours.appender, threads=2), count),
-                Contender(APPENDER, ours.appender, count),
+                Contender(APPENDER, ours.appender, count // 4),
                 *both(IDIOM, peers.idiom, slow),
             ],
             [*against(WORKERS, IDIOM), *against(APPENDER, IDIOM), Comparison(WORKERS, IDIOM, "size")],
@@ -168,10 +169,10 @@ def filtered_frames(setting: Setting) -> Iterator[Race]:
         "2 MiB frames, gzip, in processes",
         replace(plain, options=GZIP),
         [
-            Contender("two Recorders", partial(ours.processes, count=2), 192),
-            Contender("one Recorder", partial(ours.processes, count=1), 192),
-            Contender("ISA-L alone, two processes", partial(peers.only_compress, count=2), 96, read=lambda *_: None),
-            Contender("ISA-L alone, one process", partial(peers.only_compress, count=1), 96, read=lambda *_: None),
+            Contender("two Recorders", partial(ours.processes, count=2), 128),
+            Contender("one Recorder", partial(ours.processes, count=1), 128),
+            Contender("ISA-L alone, two processes", partial(peers.only_compress, count=2), 64, read=lambda *_: None),
+            Contender("ISA-L alone, one process", partial(peers.only_compress, count=1), 64, read=lambda *_: None),
         ],
         against("two Recorders", "one Recorder"),
     )
