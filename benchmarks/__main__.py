@@ -11,7 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from benchmarks import drop_in, inputs, races, report, steadiness
+from benchmarks import drop_in, experiment, inputs, races, report, steadiness
 from benchmarks.harness import Setting
 
 FASHION = Path("/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz")
@@ -23,6 +23,7 @@ SECTIONS: dict[str, Callable[[Setting], str]] = {
     "frames": report.race_section(races.frame_rows),
     "filters": report.race_section(races.filtered_frames),
     "tables": report.race_section(races.tables),
+    "experiment": report.race_section(experiment.races),
     "hyperslabs": report.race_section(drop_in.hyperslabs),
     "handed-on": drop_in.handed_on,
     "latency": steadiness.latency,
