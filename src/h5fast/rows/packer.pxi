@@ -109,17 +109,14 @@ cdef inline Py_ssize_t text_bytes(object text) noexcept:
 @cython.boundscheck(False)
 @cython.wraparound(False)
 cdef class Packer:
-    """Packs the values of one rule.
-
-    An `exact` packer takes only what h5py's own assignment is certain to store the same way.
-    """
+    """Packs the values of one rule."""
 
     cdef Form form
     cdef Kind kind
     cdef Py_ssize_t count
     cdef int ndim
     cdef cnp.npy_intp dims[64]
-    cdef bint exact, swapped, plain, finite, takes_bytes, utf8
+    cdef bint swapped, plain, finite, takes_bytes, utf8
     cdef double largest
     cdef int pad
     cdef object dtype
@@ -129,17 +126,16 @@ cdef class Packer:
     cdef bytes missing  # the element to store for None
     cdef TimeUnit unit
 
-    def __init__(self, rule, bint exact=False):
+    def __init__(self, rule):
         cdef Packer member
-        shape = rule.shape if exact else [n for n in rule.shape if n != 1]
-        self.exact = exact
+        shape = [n for n in rule.shape if n != 1]
         self.ndim = len(shape)
         self.form.packer = <PyObject*>self
         self.form.vector = shape[0] if self.ndim == 1 else -1
         for axis in range(self.ndim):
             self.dims[axis] = shape[axis]
-        self.dtype = rule.dtype if exact else rule.given_dtype
-        self.missing = None if exact else rule.missing
+        self.dtype = rule.given_dtype
+        self.missing = rule.missing
         self.count = math.prod(shape)
         self.form.item_bytes = rule.dtype.itemsize
         self.form.nbytes = self.count * self.form.item_bytes
@@ -149,27 +145,27 @@ cdef class Packer:
             self.scalar_type = rule.dtype.type
         self.kind = OTHER
         if self.dtype.kind in "mM":
-            if self.plain and not self.swapped and not exact:
+            if self.plain and not self.swapped:
                 self.kind, self.unit = TIME, time_unit(self.dtype)
         elif rule.kind in ("int", "bool"):
             self.kind = INTEGER
             self.form.low, self.form.high = rule.low, min(rule.high, INT64_MAX)
-        elif rule.kind == "float" and (4 if exact else 2) <= self.form.item_bytes <= 8:
+        elif rule.kind == "float" and 2 <= self.form.item_bytes <= 8:
             self.kind = FLOAT
             self.largest, self.finite = rule.high, rule.finite
-        elif rule.kind == "complex" and self.form.item_bytes in (8, 16) and not exact:
+        elif rule.kind == "complex" and self.form.item_bytes in (8, 16):
             self.kind = COMPLEX
             self.largest = rule.high
-        elif rule.kind == "text" and not (exact and rule.narrowed):
+        elif rule.kind == "text":
             self.kind = TEXT
             self.pad = rule.pad
-        elif rule.kind == "vtext" and not exact:
+        elif rule.kind == "vtext":
             self.kind = VARIABLE_TEXT
             self.utf8 = rule.encoding == "utf-8"
         elif rule.kind == "record":
             self.kind = RECORD
             self.names = tuple([sys.intern(str(name)) for name in rule.fields])
-            self.members = tuple([Packer(field, exact) for field in rule.fields.values()])
+            self.members = tuple([Packer(field) for field in rule.fields.values()])
             self.form.fields, self.form.is_one_record = len(self.members), not self.ndim
             for name, member in zip(self.names[::-1], self.members[::-1]):
                 member.form.offset = rule.dtype.fields[name][1]
@@ -182,7 +178,7 @@ cdef class Packer:
 
     cdef int learn(self, object value) except -1:
         """Remember a dtype or a named tuple that matches, to know it by identity from now on."""
-        if self.kind == RECORD and not self.exact and isinstance(value, tuple):
+        if self.kind == RECORD and isinstance(value, tuple):
             if getattr(type(value), "_fields", None) == self.names:
                 self.known_tuple = type(value)
         if self.plain and (type(value) is cnp.ndarray or type(value) is VOID):
@@ -210,7 +206,7 @@ cdef class Packer:
         for axis in range(first_axis, cnp.PyArray_NDIM(array)):
             if matched < self.ndim and dims[axis] == self.dims[matched]:
                 matched += 1
-            elif self.exact or dims[axis] != 1:
+            elif dims[axis] != 1:
                 return False
         return matched == self.ndim
 
@@ -260,8 +256,7 @@ cdef class Packer:
         """Write all `count` elements of `array`."""
         cdef const char* source = cnp.PyArray_BYTES(array)
         cdef Py_ssize_t i, stride
-        cdef bint same
-        same = self.same_type(array)
+        cdef bint same = self.same_type(array)
         if cnp.PyArray_IS_C_CONTIGUOUS(array):
             if same:
                 memcpy(out, source, count * self.form.item_bytes)
@@ -275,8 +270,6 @@ cdef class Packer:
             return False
         if count > MOST_CONVERTED or not (same or cnp.PyArray_ISNOTSWAPPED(array)):
             return False
-        if self.exact and not same:  # h5py leaves this conversion to HDF5, which refuses some
-            return False
         for i in range(count):
             if same:
                 memcpy(out + i * self.form.item_bytes, source + i * stride, self.form.item_bytes)
@@ -286,7 +279,7 @@ cdef class Packer:
 
     cdef bint narrow(self, cnp.ndarray array, Py_ssize_t count, char* out) noexcept:
         cdef int type_num = cnp.PyArray_TYPE(array), size = <int>self.form.item_bytes
-        if self.exact or not self.plain or self.swapped or not cnp.PyArray_ISNOTSWAPPED(array):
+        if not self.plain or self.swapped or not cnp.PyArray_ISNOTSWAPPED(array):
             return False
         if type_num == cnp.NPY_FLOAT64 and self.kind == FLOAT and size == 4:
             return narrow_doubles(cnp.PyArray_BYTES(array), out, count)
@@ -413,7 +406,7 @@ cdef class Packer:
                 return False
             memcpy(out, (<PyVoidScalarObject*><void*>value).obval, self.form.item_bytes)
             return True
-        if type(value) is not dict or self.exact or len(<dict>value) != self.form.fields:
+        if type(value) is not dict or len(<dict>value) != self.form.fields:
             return False
         for i in range(self.form.fields):
             PyDict_Next(value, &position, &key, &item)
