@@ -413,6 +413,7 @@ cdef class Buffer(Queue):
             raise BufferFullError(
                 f"{self.where}: no room in a buffer of {self.budget} bytes within {timeout} s"
             )
+        self.signals.wake()  # an interrupt may have kept an earlier call from doing so
         if timeout is None and not self.encodes and self.sink.slabs and self.overlap.await_write(self.sink.slabs[0]):
             return PyErr_CheckSignals()
         return self.signals.wait(0.1 if timeout is None else min(0.1, timeout - waited))
@@ -488,6 +489,8 @@ cdef class Buffer(Queue):
                     self.keep_unwritten(borrowed, first, stop)
                 finally:
                     unlock()
+            if self.blocks:  # the workers may have gone to sleep while this thread did their work
+                self.signals.wake()
         return 0
 
     cdef int keep_unwritten(self, list borrowed, Py_ssize_t first, Py_ssize_t stop) except -1:
