@@ -242,8 +242,20 @@ cdef inline bint same_keywords(PyObject* keywords, PyObject* last) noexcept:
     return True
 
 
+cdef inline bint place_dict(Buffer buffer, object row) noexcept:
+    cdef PyObject* matcher = <PyObject*>buffer.matcher
+    return (
+        <object>matcher is not None and (<NameMatcher>matcher).match_row(row)
+        and place(buffer, (<NameMatcher>matcher).found, NULL)
+    )
+
+
 cdef object append_columns(AppendMethods self, PyObject** args, Py_ssize_t given, PyObject* keywords):
     cdef PyObject* buffer = <PyObject*>self._buffer  # never replaced, so no reference need be counted
+    if given == 1 and not keywords and type(<object>args[0]) is dict and <object>buffer is not None:
+        if place_dict(<Buffer>buffer, <object>args[0]):
+            advance(<Buffer>buffer, 1)
+            return
     if (
         <object>buffer is None or not same_keywords(keywords, <PyObject*>self.keywords)
         or given + PyTuple_GET_SIZE(<PyObject*>self.keywords) != (<Buffer>buffer).columns

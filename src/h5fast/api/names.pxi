@@ -13,6 +13,7 @@ cdef class NameMatcher:
     cdef tuple names
     cdef dict tree
     cdef PyObject** found
+    cdef Py_ssize_t* expected  # the column of each value in the last row, as most rows keep their order
     cdef Py_ssize_t columns, matched
 
     def __init__(self, tuple names, optional):
@@ -20,11 +21,13 @@ cdef class NameMatcher:
         self.checked = ColumnNames(self.names, optional)
         self.tree = self.checked.tree
         self.found = <PyObject**>calloc(self.columns, sizeof(PyObject*))
-        if not self.found:
+        self.expected = <Py_ssize_t*>calloc(self.columns + 1, sizeof(Py_ssize_t))
+        if not self.found or not self.expected:
             raise MemoryError
 
     def __dealloc__(self):
         free(self.found)
+        free(self.expected)
 
     cdef bint match_call(self, PyObject** args, Py_ssize_t given, PyObject* keywords) noexcept:
         cdef Py_ssize_t i
@@ -67,15 +70,15 @@ cdef class NameMatcher:
         return True
 
     cdef inline bint note(self, dict tree, PyObject* key, PyObject* value) noexcept:
-        cdef Py_ssize_t column = self.matched  # most rows name their columns in order
+        cdef Py_ssize_t column = self.expected[self.matched]
         cdef PyObject* target
-        if not (tree is self.tree and column < self.columns and key == PyTuple_GET_ITEM(<PyObject*>self.names, column)):
+        if tree is not self.tree or key != PyTuple_GET_ITEM(<PyObject*>self.names, column):
             target = PyDict_GetItem(tree, <object>key) if type(<object>key) is str else NULL
             if not target:
                 return False
             if not PyLong_CheckExact(target):
                 return type(<object>value) is dict and self.note_all(<dict>target, value)
-            column = ONE_DIGIT(target)
+            column = self.expected[self.matched] = ONE_DIGIT(target)
         if self.found[column]:
             return False
         self.found[column] = value
