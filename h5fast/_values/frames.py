@@ -15,12 +15,24 @@ def is_polars(value: Any) -> bool:
     return type(value).__module__.startswith("polars")
 
 
+def is_frame(value: Any) -> bool:
+    """Whether `value` is an Arrow table or record batch, or a polars frame."""
+    return (is_arrow(value) and hasattr(value, "columns")) or (is_polars(value) and hasattr(value, "get_columns"))
+
+
+def joined_batches(values: Any) -> Any:
+    """A sequence of Arrow record batches as one table. Any other sequence as it is."""
+    if len(values) and is_arrow(values[0]) and is_frame(values[0]) and not hasattr(values[0], "to_batches"):
+        return sys.modules["pyarrow"].Table.from_batches(values)
+    return values
+
+
 def frame_columns(value: Any) -> dict[str, Any] | None:
     """The values of each column of a table, a record batch or a polars frame; None for anything else."""
-    if is_polars(value) and hasattr(value, "get_columns"):
-        return {series.name: _from_polars(series) for series in value.get_columns()}
-    if not (is_arrow(value) and hasattr(value, "columns")):
+    if not is_frame(value):
         return None
+    if is_polars(value):
+        return {series.name: _from_polars(series) for series in value.get_columns()}
     names = value.schema.names
     if len(set(names)) < len(names):
         raise ValueError(f"expected a table with a name of its own for each column, got {names}")

@@ -121,13 +121,15 @@ def unwrap(value: Any, rule: Rule, strict: bool, where: str) -> Any:
         return unwrap(value.data, rule, strict, where)
     if strict:
         _refuse_quantity(value, where)
+        if hasattr(type(value), "magnitude") and hasattr(value, "units"):  # a quantity with no unit
+            return unwrap(value.magnitude, rule, strict, where)
     if isinstance(value, np.ndarray):
         if hasattr(value, "unmasked") and hasattr(value, "mask"):  # astropy's
             return np.ma.MaskedArray(value.unmasked, value.mask)
         return value
     if isinstance(value, _FLAT) or not hasattr(value, "__array__") or (by_name and hasattr(value, "keys")):
         return value
-    if hasattr(value, "__dask_graph__"):
+    if hasattr(value, "__dask_graph__") and value.__dask_graph__() is not None:
         return unwrap(value.compute(), rule, strict, where)
     if rule.missing is not None and hasattr(value, "isna") and not isinstance(getattr(value, "dtype", 0), np.dtype):
         return _from_nullable(value)

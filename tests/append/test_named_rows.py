@@ -88,7 +88,8 @@ def test_every_form_of_a_nested_row(path):
         run["t"].append(**nested)
         run["t"].append(reward=0.5, obs=step.obs)
         run["t"].extend(rows)
-        run["t"].extend(iter(rows))
+        run["t"].extend(iter(rows[:3]))
+        run["t"].extend(collections.deque(rows[3:]))
         run["t"].extend({"obs": {"image": [image], "joints": [[1, 2]]}, "reward": [0.5]})
     assert contents(path) == {"obs/image": [image.tolist()] * 21, "obs/joints": [[1, 2]] * 21, "reward": [0.5] * 21}
 
@@ -142,12 +143,13 @@ def frames_of(form, data):
         return pytest.importorskip("polars").DataFrame(data)
     arrow = pytest.importorskip("pyarrow")
     table = arrow.table(data)
-    if form == "chunked":
-        return arrow.concat_tables([table.slice(0, 1), table.slice(1)])
+    chunked = arrow.concat_tables([table.slice(0, 1), table.slice(1)])
+    if form in ("chunked", "batches", "reader"):
+        return {"chunked": chunked, "batches": chunked.to_batches(), "reader": chunked.to_reader()}[form]
     return arrow.concat_tables([table] * 2).combine_chunks().to_batches()[0].slice(3) if form == "batch" else table
 
 
-@pytest.mark.parametrize("form", ["table", "chunked", "batch", "polars"])
+@pytest.mark.parametrize("form", ["table", "chunked", "batch", "batches", "reader", "polars"])
 def test_arrow_and_polars(path, form):
     zone = dt.timezone(dt.timedelta(hours=1))
     data = {

@@ -115,6 +115,11 @@ def test_the_keys_of_a_mapping_are_never_values(file, mapping, dtype):
             stored(file, shape, dtype, method, value)
 
 
+def test_an_xarray_dataset_is_not_a_row_of_numbers(file):
+    with pytest.raises(TypeError, match="Dataset"):
+        stored(file, 2, "f8", "append", pytest.importorskip("xarray").Dataset({"a": 1, "b": 2}))
+
+
 @pytest.mark.parametrize("sequence", [list, collections.deque, collections.UserList])
 def test_a_time_out_of_range_is_refused_in_any_sequence(file, sequence):
     row = sequence([np.datetime64("9000-01-01"), np.datetime64("2020-01-01", "ns")])
@@ -141,6 +146,8 @@ def test_a_quantity_keeps_its_unit(file):
         with pytest.raises(TypeError, match=r"quantity in (millivolt|percent)"):
             stored(file, shape, dtype, method, value)
     assert stored(file, (), "f8", "extend", volts.m_as("V")) == [0.003, 0.004]
+    assert stored(file, (), "f8", "extend", volts / volts[1]) == [0.75, 1]
+    assert stored(file, (), "i4", "append", 3 * units.dimensionless) == [3]
 
 
 @pytest.mark.skipif(not hasattr(np, "from_dlpack"), reason="needs numpy 1.22")

@@ -1,6 +1,9 @@
 # The compiled methods of appenders: from a call's arguments to the buffer, with no Python frame.
 
+from collections import deque
+
 from h5fast._arguments import whole_number
+from h5fast._values.frames import is_frame, joined_batches
 
 include "names.pxi"
 
@@ -166,9 +169,13 @@ cdef class AppendMethods:
         lone = positional[0] if len(positional) == 1 and not named else None
         if isinstance(lone, Iterator):
             for row in lone:
-                self.take(self.arrange((row,), {}, "row"), False)
+                is_rows = self.is_table and type(row) is not dict and is_frame(row)
+                self.take(self.arrange((row,), {}, "row"), is_rows)
             return
-        if self.is_table and type(lone) in (list, tuple) and (len(codecs) > 1 or names_its_column(lone, codecs[0])):
+        if self.is_table and type(lone) in (list, tuple, deque):
+            lone = joined_batches(lone)
+            positional = (lone,)
+        if self.is_table and are_named_rows(lone, codecs):
             rows = [self.arrange((row,), {}, "row") for row in lone]
             values = [[row[i] for row in rows] for i in range(len(codecs))]
         else:
@@ -211,9 +218,13 @@ cdef class AppendMethods:
             PyErr_CheckSignals()
 
 
-cdef bint names_its_column(object rows, Codec codec) except -1:
-    """Whether the rows for a table of one column are mappings or dataclasses that hold its values."""
-    if not rows or isinstance(rows[0], tuple) or codec.rule.kind in ("record", "vlen"):
+cdef bint are_named_rows(object rows, list codecs) except -1:
+    """Whether a table's lone argument lists its rows. With one column, it may list that column's values instead."""
+    if type(rows) not in (list, tuple, deque):
+        return False
+    if len(codecs) > 1:
+        return True
+    if not rows or isinstance(rows[0], tuple) or (<Codec>codecs[0]).rule.kind in ("record", "vlen"):
         return False
     return is_nested(rows[0])
 
