@@ -4,7 +4,7 @@ SOURCES := pyproject.toml setup.py $(wildcard src/h5fast/*.pyx src/h5fast/*/*.px
 extras = $(addprefix .venv/extra-,$(1))
 TEST_TOOLS := $(call extras,test dask hdf5plugin)
 
-.PHONY: demo test lint bench soak fuzz huge matrix sanitize clean
+.PHONY: demo test lint bench soak fuzz huge matrix sanitize windows arm macos wheel clean
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,7 @@ lint: $(call extras,lint dask)
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" cython-lint src/h5fast/*.pyx src/h5fast/*/*.pxi
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 h5fast/_os/system/windows.py
 	$(BIN)/stubtest --mypy-config-file pyproject.toml --ignore-missing-stub --ignore-disjoint-bases h5fast._core
 	$(BIN)/lint-imports --no-cache
 
@@ -39,13 +40,21 @@ huge: $(TEST_TOOLS)
 	H5FAST_HUGE=1 $(BIN)/python -m pytest tests/stress/test_huge.py
 
 matrix:
-	bash tests/matrix.sh installs numpy1 debian conda releases oldest 3.10 3.13
+	bash tests/matrix.sh installs numpy1 debian conda releases oldest 3.10 3.13 3.14
 
 sanitize:
 	bash tests/matrix.sh sanitize
 
+# The suite on that system; then runs that are killed there go on here, and the other way round.
+windows arm: $(TEST_TOOLS)
+	bash platforms/$@.sh
+	H5FAST_OTHER_PYTHON=platforms/$@.sh $(BIN)/python -m pytest tests/os/test_kills.py -k another
+
+macos wheel:
+	bash platforms/$@.sh
+
 clean:
-	rm -rf .venv build out *.egg-info h5fast/*.so
+	rm -rf .venv build dist out *.egg-info h5fast/*.so h5fast/*.pyd
 
 .venv/built: $(SOURCES)
 	$(PYTHON) -m venv .venv
