@@ -101,10 +101,11 @@ class Windows(System):
             raise in_use(path) if error.winerror == win32.SHARING_VIOLATION else error from None
 
     def is_removed(self, fd: int) -> bool:
-        with contextlib.suppress(OSError):
-            if win32.path_of(_handle(fd)).endswith(_REMOVED):
-                return True
-        return super().is_removed(fd)
+        try:
+            name = win32.path_of(_handle(fd))
+            return name.endswith(_REMOVED) or not os.path.samestat(os.fstat(fd), os.stat(name))
+        except OSError:
+            return True
 
     def sync(self, fd: int) -> None:
         """`os.fsync` makes the same call, but reports every failure as EBADF."""
