@@ -84,7 +84,7 @@ def test_the_docs(page, tmp_path):
     blocks = re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
     assert {language for language, _ in blocks} <= {"python", "sh", "text", "json"}
     program = "\n".join(code for language, code in blocks if language == "python")
-    for module in {"hdf5plugin", "dask"} & set(re.findall(r"import (\w+)", program)):
+    for module in {"hdf5plugin", "dask", "pandas", "xarray"} & set(re.findall(r"import (\w+)", program)):
         pytest.importorskip(module)
     (tmp_path / "page.py").write_text(program)
     subprocess.run([sys.executable, "-W", "error::ResourceWarning", "page.py"], cwd=tmp_path, check=True)
