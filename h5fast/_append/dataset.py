@@ -87,7 +87,7 @@ class Dataset(h5py.Dataset):
         self.resize(shape)
 
     def __len__(self) -> int:
-        shape = self.shape
+        shape = self.shape if self._readonly else shape_of(self._id)
         return shape[0] if shape else super().__len__()
 
     def append(self, row: Any) -> None:

@@ -4,15 +4,20 @@ Every object is made as h5py makes it, and then given the class from here that e
 """
 
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import h5py
 from h5py import h5d, h5f, h5g, h5i, h5o
-from h5py._hl.dims import DimensionManager, DimensionProxy
 from h5py._objects import phil
 
 from h5fast._append.dataset import Dataset
 from h5fast._core import HeldDataset, flush_checked
+
+# Debian's h5py lives under another name, and `h5py._hl.dims` would be a second copy of this module there.
+_dims = import_module("..dims", h5py.Dataset.__module__)
+DimensionManager: Any = _dims.DimensionManager
+DimensionProxy: Any = _dims.DimensionProxy
 
 MOST_HELD = 64  # each has a chunk cache of its own
 

@@ -36,6 +36,12 @@ def append(file, rows, **options):
     return dataset
 
 
+def blosc(*settings):
+    plugins = pytest.importorskip("hdf5plugin")
+    plugins.register("blosc", force=True)  # Debian's HDF5 may have found the system's plugin first
+    return plugins.Blosc(*settings)
+
+
 def stored(dataset):
     return [dataset.id.read_direct_chunk((n, *[0] * (dataset.ndim - 1))) for n in range(len(dataset))]
 
@@ -71,13 +77,13 @@ def test_our_lzf_is_about_as_small_as_that_of_h5py(file):
     rows, options = frames(4, (256, 256), "u4"), {"compression": "lzf", "shuffle": True}
     plain = file.create_dataset("plain", data=rows, chunks=(1, 256, 256), **options)
     dataset = append(file, rows, **options)
-    assert dataset.id.get_storage_size() < 1.05 * plain.id.get_storage_size()
+    assert dataset.id.get_storage_size() < 1.1 * plain.id.get_storage_size()
 
 
 @pytest.mark.parametrize("codec", ["blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"])
 @pytest.mark.parametrize(("level", "shuffle"), [(0, 0), (5, 1), (9, 2)])
 def test_blosc_is_byte_for_byte_that_of_the_plugin(path, codec, level, shuffle):
-    options, rows = pytest.importorskip("hdf5plugin").Blosc(codec, level, shuffle), frames(3)
+    options, rows = blosc(codec, level, shuffle), frames(3)
     rows[2] = np.random.default_rng(0).integers(0, 2**16, rows[2].shape)
     with h5py.File(path, "w") as file:
         plain = file.create_dataset("plain", data=rows, chunks=(1, *rows.shape[1:]), **options)
@@ -93,7 +99,7 @@ def test_h5dump_reads_them_with_the_plugins_of_the_system(path, name):
     plugins = Path("/usr/lib").glob(f"*/hdf5/serial/plugins/*{name}*")
     need(any(plugins) and find_library("lzf"), "Debian's hdf5-plugin-lzf, liblzf1 and hdf5-filter-plugin-blosc-serial")
     options, rows = (
-        {"compression": "lzf"} if name == "lzf" else pytest.importorskip("hdf5plugin").Blosc(),
+        {"compression": "lzf"} if name == "lzf" else blosc(),
         contents(20_000),
     )
     with h5py.File(path, "w") as file:

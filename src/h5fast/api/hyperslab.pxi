@@ -95,9 +95,11 @@ cdef bint align(const Selection* selection, cnp.ndarray array, int axes, hsize_t
     return True
 
 
-def field_tree(dtype):
-    """The names of a record's fields, and of theirs."""
-    return {name: field_tree(dtype[name].base) for name in dtype.names or ()}
+def family_of(dtype):
+    """Within a family, h5py leaves conversion to HDF5. Between two, its errors and its matching of fields vary."""
+    if dtype.names is not None:
+        return {name: family_of(dtype[name].base) for name in dtype.names}
+    return "real" if dtype.kind in "biuf" else dtype.kind
 
 
 cdef int read_extent(hid_t dataset, hsize_t* dims, hsize_t* limits) noexcept:
@@ -245,7 +247,7 @@ cdef class HyperslabWriter:
             or (last[0] is not None and dtype.metadata is None and last[0].metadata is None and dtype == last[0])
         ):
             return last[2]
-        if names and field_tree(dtype) != field_tree(self.base):  # h5py matches some such records by its own rules
+        if dtype is not self.base and family_of(dtype) != family_of(self.base):
             return None
         try:
             found = h5t.py_create(np.dtype((dtype, self.element_shape)) if self.element_shape else dtype)
