@@ -70,6 +70,12 @@ def by_name(file: h5py.File, work: Work, rows: list[Any]) -> None:
         file["x"][-1] = row
 
 
+def preallocated_by_name(file: h5py.File, work: Work, rows: list[Any]) -> None:
+    file.create_dataset("x", (len(rows), *work.shape), work.pool.dtype)
+    for n, row in enumerate(rows):
+        file["x"][n] = row
+
+
 def _read_raster(path: Path, work: Work, count: int) -> None:
     with h5py.File(path) as file:
         work.verify(file["x"][()].reshape(-1, *work.shape), count)
@@ -95,10 +101,11 @@ def hyperslabs(setting: Setting) -> Iterator[Race]:
         ("`dset[y, x] = spectrum`, 128 x f4", wide, raster, _read_raster, {}),
         ("`resize`, then `dset[:, n] = column`", small, sideways, _read_sideways, {"Appender": sideways_appender}),
         ('`f["x"].resize`, then `f["x"][-1] = row`', small, by_name, read_hdf5, {}),
+        ('`f["x"][n] = row`, preallocated', small, preallocated_by_name, read_hdf5, {}),
     ]:
         loops = {OURS: loop, **others}
-        contenders = [Contender(name, partial(_write, h5fast.File, each), 30_000, read) for name, each in loops.items()]
-        contenders.append(Contender(PEER, partial(_write, h5py.File, loop), 2000, read))
+        contenders = [Contender(name, partial(_write, h5fast.File, each), 20_000, read) for name, each in loops.items()]
+        contenders.append(Contender(PEER, partial(_write, h5py.File, loop), 1500, read))
         yield Race(title, work, contenders, [Comparison(name, PEER) for name in loops])
 
 

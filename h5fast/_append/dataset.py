@@ -35,6 +35,7 @@ class Dataset(h5py.Dataset):
     _strict, _axis = True, 0
     _writer: HyperslabWriter | None = None  # made by the first write, so that reading costs nothing more
     _origin: Origin | None = None
+    _flusher: object = None  # see `FlushOnRelease`
     _lookup: tuple[int, str | bytes] | None = None  # the group and the name by which `File` found it
 
     def __init__(self, dataset: h5py.Dataset, *, strict: bool = True, axis: int = 0) -> None:

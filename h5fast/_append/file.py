@@ -5,14 +5,14 @@ Every object is made as h5py makes it, and then given the class from here that e
 
 from functools import cached_property
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 from h5py import h5d, h5f, h5g, h5i, h5o
 from h5py._objects import phil
 
 from h5fast._append.dataset import Dataset
-from h5fast._core import HeldDataset, flush_checked
+from h5fast._core import FlushOnRelease, HeldDataset, flush_checked
 
 # Debian's h5py lives under another name, and `h5py._hl.dims` would be a second copy of this module there.
 _dims = import_module("..dims", h5py.Dataset.__module__)
@@ -22,17 +22,23 @@ DimensionProxy: Any = _dims.DimensionProxy
 MOST_HELD = 64  # each has a chunk cache of its own
 
 
+class _Held(NamedTuple):
+    dataset: HeldDataset
+    attributes: dict[str, Any]  # of an object for it
+    contiguous: bool
+
+
 class _Origin:
     """Shared by a `File` and all that it hands out. It holds the datasets open that are written again and again.
 
     h5py opens a dataset for each `file[name]`, and closing it writes out and forgets its cached chunks.
-    `held` has None for a lookup that was written once, and from the second time on the open dataset, with
-    the attributes of an object for it. A lookup still asks HDF5 each time where the name leads.
+    `held` has None for a lookup that was written once, and from the second time on the open dataset.
+    A lookup still asks HDF5 each time where the name leads.
     """
 
     def __init__(self, file_number: Any) -> None:
         self._file_number = file_number
-        self.held: dict[tuple[int, str | bytes], tuple[HeldDataset, dict[str, Any]] | None] = {}
+        self.held: dict[tuple[int, str | bytes], _Held | None] = {}
 
     def adopt(self, found: Any) -> Any:
         if (extended := _EXTENDED.get(type(found))) is not None:
@@ -53,19 +59,24 @@ class _Origin:
             writer.lossless and dataset.id.fileno == self._file_number and not (dataset.is_virtual or dataset.external)
         ):
             held = HeldDataset(dataset.id, dataset._e(lookup[1]))
-            self.held[lookup] = held, {**vars(_H5PY_DATASET(held.id)), "_writer": writer}
+            contiguous = dataset._dcpl.get_layout() == h5d.CONTIGUOUS
+            self.held[lookup] = _Held(held, {**vars(_H5PY_DATASET(held.id)), "_writer": writer}, contiguous)
+            if contiguous:
+                dataset._flusher = FlushOnRelease(dataset.id)
 
     def find(self, group: "Group", name: str | bytes) -> Dataset | None:
         """A new object for the dataset that is held under `name`, if that name still leads to it."""
         lookup = group._key, name
         if (entry := self.held.get(lookup)) is None:
             return None
-        if (own_id := entry[0].open(group._id)) is None:
+        if (own_id := entry.dataset.open(group._id)) is None:
             with phil:
                 self.held.pop(lookup, None)
             return None
         dataset = Dataset.__new__(Dataset)
-        dataset.__dict__ = {**entry[1], "_id": own_id, "_origin": self}
+        dataset.__dict__ = {**entry.attributes, "_id": own_id, "_origin": self}
+        if entry.contiguous:
+            dataset._flusher = FlushOnRelease(own_id)
         return dataset
 
     def release(self) -> None:

@@ -166,3 +166,19 @@ def test_threads_write_by_name_to_more_datasets_than_are_held(file):
     for thread in threads:
         thread.join()
     same([file[str(n)][()] for n in range(80)], [[n] * 3 for n in range(80)])
+
+
+@pytest.mark.parametrize("count", [2, 6])
+@pytest.mark.parametrize("layout", ["contiguous", "compact", "chunked", "gzip"])
+def test_a_copy_has_what_a_held_dataset_has_cached(file, tmp_path, layout, count):
+    creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    if layout == "compact":
+        creation.set_layout(h5py.h5d.COMPACT)
+    options = {"chunked": {"chunks": (2,)}, "gzip": {"compression": "gzip"}}.get(layout, {})
+    file.create_dataset("g/x", (count,), "i4", dcpl=creation, **options)
+    for n in range(count):
+        file["g/x"][n if n < 4 else [n]] = n + 1
+    with h5py.File(tmp_path / "other.h5", "w") as other:
+        other.copy(file["g"], "g")
+    file.copy("g", "h")
+    assert file["h/x"][()].tolist() == read(tmp_path / "other.h5", "g/x").tolist() == list(range(1, count + 1))

@@ -59,3 +59,30 @@ cdef class HeldDataset:
             return None if memcmp(<char*>self.present_path, <char*>self.path, size) else share_id(dataset)
         finally:
             unlock()
+
+
+@cython.final
+cdef class FlushOnRelease:
+    """Flushes a held dataset when the object that has this goes, as closing it would have.
+
+    A contiguous dataset needs that: H5Ocopy misses the values that HDF5 still buffers for one.
+    """
+
+    cdef object dataset
+
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __del__(self):
+        cdef hid_t dataset_id
+        cdef int status
+        lock()
+        try:
+            if self.dataset.valid:
+                dataset_id = self.dataset.id
+                with nogil:
+                    status = h5.H5Dflush(dataset_id)
+                if status < 0:
+                    raise note_failure(self.dataset, hdf5_error(None))
+        finally:
+            unlock()
