@@ -78,20 +78,11 @@ class Handles(Store):
 
     def release(self) -> None:
         with phil:
-            self._drop_doubtful_rows()
+            for slab in self.slabs:
+                with contextlib.suppress(OSError, ValueError):  # the first failure has been reported
+                    slab.drop_doubtful_rows()
         self.slabs, self._files = [], {}
         while self._ids:
             self._ids.pop().close()
         for guard in self._guards:
             guard.end()
-
-    def _drop_doubtful_rows(self) -> None:
-        """After a failure inside HDF5, the unflushed rows that it had cached may read as the fill value."""
-        try:
-            for slab in self.slabs:
-                refuse_after_failure(slab.dataset)
-        except OSError:
-            doubtful = [slab.first_cached_row for slab in self.slabs if slab.first_cached_row >= 0]
-            for slab in self.slabs if doubtful else ():
-                with contextlib.suppress(Exception):  # the failure itself has been reported
-                    slab.cut_back(min(doubtful))

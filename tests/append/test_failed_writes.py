@@ -98,3 +98,25 @@ def test_giving_up_leaves_no_row_of_zeros(path, failing):
         os._exit(0)
     """
     python(code, path, env=failing)
+
+
+def test_giving_up_keeps_the_rows_that_are_certain(path, failing):
+    """One row starts in HDF5's cache, and whole chunks follow it. Only the last rows of one column are in doubt."""
+    code = """
+        import ctypes, pytest
+        file = h5py.File(sys.argv[1], "w")
+        wide = h5fast.create_dataset(file, "wide", 512, "i8", chunk_rows=1)
+        narrow = h5fast.create_dataset(file, "narrow", 8, "i8", chunk_rows=64, compression="gzip")
+        for dataset in (wide, narrow):
+            dataset.append(np.ones(dataset.shape[1]))
+        table = h5fast.TableAppender({"wide": wide, "narrow": narrow})
+        table.extend(np.ones((6399, 512)), np.ones((6399, 8)))
+        table.extend(np.ones((10, 512)), np.ones((10, 8)))
+        ctypes.CDLL(None).fail_after(10)  # past the chunks of the wide column
+        with pytest.raises(OSError, match="No space left"):
+            table.flush()
+        table.close(discard=True)
+        assert (len(wide), len(narrow)) == (6410, 6400)
+        os._exit(0)
+    """
+    python(code, path, env=failing)

@@ -26,16 +26,23 @@ cdef bint only_the_chunk_failed() except -1:
     return "unable to write raw data" in causes and "make space" not in causes
 
 
-cpdef int refuse_after_failure(object owner) except -1:
-    """Raise if rows may be gone from a dataset, or from any dataset of a file."""
+cdef tuple failure_of(object owner):
+    """The errno and message of a failure that bears on a dataset, or on any dataset of a file; or None."""
     if failures and owner.valid:
-        for key, (number, message) in list(failures.get(owner.fileno, {}).items()):
+        for key, failure in list(failures.get(owner.fileno, {}).items()):
             if key is None or isinstance(owner, h5py.h5f.FileID) or key == hash(owner):
-                raise OSError(
-                    number,
-                    f"rows written since the last flush may be gone, because a write failed inside HDF5; "
-                    f"close the file, and check its last rows: {message}",
-                )
+                return failure
+    return None
+
+
+cpdef int refuse_after_failure(object owner) except -1:
+    failure = failure_of(owner)
+    if failure:
+        raise OSError(
+            failure[0],
+            f"rows written since the last flush may be gone, because a write failed inside HDF5; "
+            f"close the file, and check its last rows: {failure[1]}",
+        )
     return 0
 
 

@@ -29,7 +29,7 @@ cdef class Slab:
     # What went into HDF5's chunk cache since it was last emptied, and so has no place in the file yet.
     cdef int64_t cached_bytes, staged_cached_bytes
     cdef Py_ssize_t cached_bands  # the bands before this one are counted already
-    cdef readonly Py_ssize_t first_cached_row  # or -1
+    cdef Py_ssize_t first_cached_row  # or -1
     cdef volatile size_t steps  # counts long stretches of writing without the GIL, for `Overlap`
 
     # The write that `stage` has prepared: `head` rows, then whole bands, then the rest.
@@ -311,13 +311,14 @@ cdef class Slab:
 
     cdef int publish(self) except -1 nogil:
         cdef Py_ssize_t band = self.tiling.chunk_rows, end = self.start + self.count
+        cdef int64_t doubtful = (self.first_cached_row >= 0) * (end - self.first_cached_row) * self.tiling.row_bytes
         self.cached_bands = (end - 1) // band + 1
         self.cached_bytes += self.staged_cached_bytes
         if self.space is not None:
             self.space.cached_bytes += self.staged_cached_bytes
-        # Emptying the cache now and then keeps the space held for it small. Doing so just as a band
-        # ends avoids compressing that band twice.
-        if self.live or (self.cached_bytes > MOST_CACHED and end // band > self.start // band):
+        # Emptying the cache now and then keeps the space held for it small, and the rows that a failure
+        # would put in doubt few. Doing so just as a band ends avoids compressing that band twice.
+        if self.live or (max(self.cached_bytes, doubtful) > MOST_CACHED and end // band > self.start // band):
             self.check_write(h5.H5Dflush(self.id))
             self.settle()
         return 0
@@ -339,10 +340,14 @@ cdef class Slab:
         self.cached_bands = 0
         return self.resize(self.start)
 
-    def cut_back(self, Py_ssize_t length):
-        """Drop the rows from `length` on, unless someone else has appended since this slab did."""
-        if length < self.measure() <= self.start + self.count:
-            self.resize(length)
+    def drop_doubtful_rows(self):
+        """After a failure inside HDF5, drop the rows that it had cached, as they may now read as the fill value.
+
+        Other columns keep theirs: one lost chunk of timestamps must not take thousands of frames with it.
+        """
+        if self.first_cached_row >= 0 and failure_of(self.dataset):
+            if self.first_cached_row < self.measure() <= self.start + self.count:  # unless others have appended
+                self.resize(self.first_cached_row)
 
     cdef void unstage(self) noexcept:
         self.array = self.encoded = None
