@@ -319,9 +319,12 @@ cdef class Slab:
         # Emptying the cache now and then keeps the space held for it small, and the rows that a failure
         # would put in doubt few. Doing so just as a band ends avoids compressing that band twice.
         if self.live or (max(self.cached_bytes, doubtful) > MOST_CACHED and end // band > self.start // band):
-            self.check_write(h5.H5Dflush(self.id))
+            self.flush()
             self.settle()
         return 0
+
+    cdef int flush(self) except -1 nogil:
+        return self.check_write(h5.H5Dflush(self.id))
 
     def flushed(self):
         """Note that the file was flushed."""
