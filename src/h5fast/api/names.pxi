@@ -5,6 +5,16 @@ from cpython.dict cimport PyDict_GetItem
 from h5fast._values.naming import ColumnNames, is_nested
 
 
+cdef inline bint is_name(PyObject* key, PyObject* name) noexcept:
+    """Whether `key` is surely that `str`. A key that was parsed or computed is equal, but another object."""
+    return key == name or (
+        type(<object>key) is str
+        and PyUnicode_IS_COMPACT_ASCII(<object>key) and PyUnicode_IS_COMPACT_ASCII(<object>name)
+        and PyUnicode_GET_LENGTH(<object>key) == PyUnicode_GET_LENGTH(<object>name)
+        and not memcmp(PyUnicode_DATA(<object>key), PyUnicode_DATA(<object>name), PyUnicode_GET_LENGTH(<object>key))
+    )
+
+
 @cython.final
 cdef class NameMatcher:
     """Each `match` fills `found`, which is good until any Python code runs. A column that is left out gets None."""
@@ -72,7 +82,7 @@ cdef class NameMatcher:
     cdef inline bint note(self, dict tree, PyObject* key, PyObject* value) noexcept:
         cdef Py_ssize_t column = self.expected[self.matched]
         cdef PyObject* target
-        if tree is not self.tree or key != PyTuple_GET_ITEM(<PyObject*>self.names, column):
+        if tree is not self.tree or not is_name(key, PyTuple_GET_ITEM(<PyObject*>self.names, column)):
             target = PyDict_GetItem(tree, <object>key) if type(<object>key) is str else NULL
             if not target:
                 return False
