@@ -25,13 +25,16 @@ cdef inline bint place(Buffer buffer, PyObject** values, const Py_ssize_t* order
     """Pack a row into the open block, the i-th value into column `order[i]`, or i. `advance` accepts it."""
     cdef Py_ssize_t i, fill = buffer.fill
     cdef ColumnCursor* cursor
+    cdef char* out
     if fill >= buffer.limit:
         return False
     if buffer.rows_vary:
         return place_varying(buffer, values, order)
     for i in range(buffer.columns):
         cursor = &buffer.cursors[order[i] if order else i]
-        if not pack(cursor.form, values[i], cursor.rows + fill * cursor.row_bytes):
+        out = cursor.rows + fill * cursor.row_bytes
+        # Numbers are tried here first, as compilers find `pack` too large to inline in this loop.
+        if not pack_native(cursor.form, cursor.form.lone, values[i], out) and not pack(cursor.form, values[i], out):
             return False
     return True
 
