@@ -33,6 +33,15 @@ def seconds(name: str, value: Any, *, zero: bool) -> float | None:
     return float(value)
 
 
+def sync_seconds(value: Any) -> float | None:
+    """`value` as a `sync_interval`. An endless one is not None: a run then still syncs when it closes."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) > 0:
+        raise ValueError(f"expected sync_interval to be more than 0 seconds, or None, got {value!r}")
+    return min(float(value), 1e9)
+
+
 def one_of(name: str, value: Any, choices: Sequence[str]) -> None:
     """Refuse a `value` that is not among `choices`."""
     if value not in choices:

@@ -1,5 +1,6 @@
 """Writes dask arrays to HDF5 on any scheduler. Needs the extra `dask`."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,9 +13,11 @@ import numpy as np
 from h5fast._append.appender import Appender, column_names
 from h5fast._append.columns import Column, create, memory_file
 from h5fast._format.marker import Marker, join
-from h5fast._os.files import StrPath, exists, resolve
+from h5fast._os.durability import Durability
+from h5fast._os.files import StrPath, exists, remove, rename, resolve
 from h5fast._record.stitch import stitch
-from h5fast._runs.series import part_name, parts_in, split_name
+from h5fast._runs.part_names import part_name, parts_in, refuse_long_name, split_name
+from h5fast._runs.write_behind import WriteBehind
 
 __all__ = ["to_hdf5"]
 
@@ -33,6 +36,7 @@ def to_hdf5(path: StrPath, arrays: Mapping[str, Any], **options: Any) -> None:
 
     path = resolve(path)
     folder, (stem, suffix) = os.path.dirname(path), split_name(path)
+    refuse_long_name(folder, stem, suffix)
     for taken in [path] if os.path.lexists(path) else parts_in(folder, stem, suffix).values():
         raise exists(taken, "the file exists, and to_hdf5 replaces none")
     columns, blocks = {}, {}
@@ -46,7 +50,7 @@ def to_hdf5(path: StrPath, arrays: Mapping[str, Any], **options: Any) -> None:
         for name, column in columns.items():
             create(trial, name, column)
 
-    os.mkdir(staging := os.path.join(folder, f".{stem}.{os.urandom(8).hex()}"))
+    os.mkdir(staging := os.path.join(folder, f".{stem[:50]}.{os.urandom(8).hex()}"))
     placed: list[str] = []
     try:
         shutil.copymode(folder, staging)  # workers may run as other users
@@ -54,14 +58,13 @@ def to_hdf5(path: StrPath, arrays: Mapping[str, Any], **options: Any) -> None:
         rows = compute(*(_task(part, columns, _share(blocks, i, len(staged))) for i, part in enumerate(staged)))
         for part in [part for part, count in zip(staged, rows, strict=True) if count] or staged[:1]:
             target = os.path.join(folder, part_name(stem, suffix, len(placed)))
-            if os.path.lexists(target):
-                raise exists(target, "the file has appeared while the arrays were computed")
-            os.rename(part, target)
+            rename(part, target, replace=False)
             placed.append(target)
+        Durability().sync_name(path)  # the parts' names must not be lost while the master's is kept
         stitch(path, placed)
     except BaseException:
         for part in placed:
-            os.unlink(part)
+            remove(part)
         raise
     finally:
         os.rename(staging, f"{staging}.done")  # so that a task which is still running adds nothing
@@ -94,25 +97,34 @@ def _in_whole_rows(name: str, array: Any) -> Any:
     return array.rechunk({**dict.fromkeys(range(1, array.ndim), -1), **first})
 
 
-def _write(path: str, columns: Mapping[str, Column], batches: Mapping[str, Iterator[Any]]) -> None:
-    """Write a file under a name of its own and then rename it, so that a retried task does no harm."""
-    draft = f"{path}.{os.urandom(8).hex()}"
-    with h5py.File(draft, "x") as file:
-        Marker("run", dict.fromkeys(columns)).store(file)
-        for name, column in columns.items():
-            appender = Appender(create(file, name, column), strict=column.strict)
-            try:
-                for batch in batches[name]:
-                    appender.extend(batch)
-                appender.flush()
-            finally:
-                appender.close(discard=True)
-    os.replace(draft, path)
+def _write(path: str, columns: Mapping[str, Column], batches: Mapping[str, Iterator[Any]], is_part: bool) -> None:
+    """Write a file under a name of its own and then rename it, so that a retried task does no harm.
+
+    It leaves nothing in the page cache, and a part is on the device.
+    """
+    draft, durability = f"{path}.{os.urandom(8).hex()}", Durability(1.0 if is_part else None)
+    with contextlib.ExitStack() as stack:
+        write_behind = stack.enter_context(contextlib.closing(WriteBehind(durability)))
+        with h5py.File(draft, "x") as file:
+            write_behind.follow(draft)
+            Marker("run", dict.fromkeys(columns)).store(file)
+            for name, column in columns.items():
+                appender = Appender(create(file, name, column), strict=column.strict)
+                try:
+                    for batch in batches[name]:
+                        appender.extend(batch)
+                        write_behind.step()
+                    appender.flush()
+                finally:
+                    appender.close(discard=True)
+        durability.sync_path(draft)
+        write_behind.leave(evict=True)
+    rename(draft, path, replace=True)
 
 
 def _write_piece(path: str, block: Any, column: Column) -> str:
     plain = Column(column.row_shape, column.dtype, strict=column.strict)
-    _write(path, {"rows": plain}, {"rows": iter([block])})
+    _write(path, {"rows": plain}, {"rows": iter([block])}, is_part=False)
     return path
 
 
@@ -131,7 +143,7 @@ def _batches(sources: Sequence[Any]) -> Iterator[Any]:
 def _write_part(path: str, columns: Mapping[str, Column], sources: Mapping[str, Sequence[Any]]) -> int:
     """Join blocks, or the files of blocks, into one part. Returns how many rows it holds in all."""
     if not os.path.exists(path):  # or else an earlier try has done it, and used up the pieces
-        _write(path, columns, {name: _batches(each) for name, each in sources.items()})
+        _write(path, columns, {name: _batches(each) for name, each in sources.items()}, is_part=True)
         for piece in [source for each in sources.values() for source in each if isinstance(source, str)]:
             Path(piece).unlink(missing_ok=True)
     with h5py.File(path) as file:

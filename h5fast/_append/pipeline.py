@@ -38,7 +38,7 @@ class Pipeline:
         self.what = what
         self.closed = False
         self.signals = WorkerSignals(options.threads, options.timeout)
-        self._store = store
+        self.store = store
         self._options = options
         self._buffers: tuple[Buffer, ...] = ()  # replaced whole, as workers go through it with no lock
         self._flushed = 0  # the rows that those buffers had written at the last flush
@@ -47,13 +47,13 @@ class Pipeline:
 
     def add(self, stream: Stream) -> Buffer:
         """A new buffer. Once the pipeline runs, call this in a pause."""
-        buffer = stream.buffer(self._options, self.signals, self._store)
+        buffer = stream.buffer(self._options, self.signals, self.store)
         self._buffers = (*self._buffers, buffer)
         return buffer
 
     def start(self) -> None:
         still_open[self] = None
-        self._store.start(self.signals)
+        self.store.start(self.signals)
         for _ in range(self._options.threads):
             start_thread(self._work)
         if self._options.flush_interval:
@@ -79,12 +79,12 @@ class Pipeline:
         def in_turn() -> None:
             written = sum(buffer.sink.written for buffer in self._buffers)
             if not self.closed and written != self._flushed:
-                self._store.flush()
+                self.store.flush()
                 self._flushed = written
 
         self.signals.run(in_turn)
         if not self.closed:
-            self._store.after_flush(asked)
+            self.store.after_flush(asked)
 
     def close(self, discard: bool = False, buffer: Buffer | None = None) -> None:
         """Close everything, or only `buffer`. If rows cannot be written, raise and stay open."""
@@ -101,20 +101,22 @@ class Pipeline:
             try:
                 self.flush(buffers)
                 if buffer is not None:
-                    self.signals.run(lambda: self._retire(buffer))
+                    with self.store.exclusively():
+                        self.signals.run(lambda: self._retire(buffer))
+                        self.store.after_retire()
                 elif not self.closed:
-                    self._store.finalize()
+                    self.store.finalize()
             except Exception as error:
                 if not discard:
                     raise _still_open(error, self.what, sum(each.pending for each in buffers)) from error
                 _log.error("%s was not closed cleanly: %s", self.what, error)
             if buffer is None and self.signals.run(lambda: self._claim(discard)):
-                self._store.finish()
-                self._store.release()
+                self.store.finish()
+                self.store.release()
         except BaseException:
             if self._closer == threading.get_ident():  # too late to stay open, so leave nothing half closed
                 self.signals.run(self.stop)
-                self._store.release()
+                self.store.release()
             for each in reopen:
                 each.set_closed(self.closed or each not in self._buffers)
             raise
@@ -128,10 +130,10 @@ class Pipeline:
         if buffer in self._buffers and not self.closed:
             buffer.set_closed(True)
             self._refuse_late_rows([buffer])
-            self._store.retire(buffer.sink)
+            self.store.retire(buffer.sink)
             self._buffers = tuple(each for each in self._buffers if each is not buffer)
             self._flushed -= buffer.sink.written
-            buffer.discard()
+            buffer.release()
 
     def _claim(self, discard: bool) -> bool:
         """Of threads that close at once, only the first gets true."""
@@ -157,7 +159,7 @@ class Pipeline:
         """Close for a user who did not, and report what is lost."""
         try:
             if last_chance:
-                self.signals.resume()  # of an edit that was entered and never left
+                self.signals.resume(anyones=True)  # of an edit that was never left, as by a daemon thread
             self.close()
         except Exception as error:
             _log.error("%s; %s", error, "these rows are lost" if last_chance else "one more try follows at exit")
@@ -215,7 +217,8 @@ class Lease:
 
     def __del__(self) -> None:
         if not self.pipeline.closed:
-            if phil._is_owned():  # a collection can start anywhere, even in the middle of a call into HDF5
+            # A collection can start anywhere, even in the middle of a call into HDF5, or of a sync.
+            if phil._is_owned() or self.pipeline.store.is_busy_here():
                 abandon_on_a_thread(self.pipeline)
             else:
                 self.pipeline.abandon()

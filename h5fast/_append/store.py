@@ -1,8 +1,9 @@
 """What a pipeline asks of the files at its end."""
 
+import contextlib
 import sys
 
-from h5fast._core import Sink, WorkerSignals
+from h5fast._core import Queue, Sink, WorkerSignals
 
 
 class Store:
@@ -22,8 +23,17 @@ class Store:
         """In a turn: how many rows `sink` may write before it asks again. It has `rows` at hand."""
         return sys.maxsize
 
-    def make_room(self, sink: Sink) -> None:
-        """`room` has answered 0. Several threads may call this at once."""
+    def make_room(self, queue: Queue, wait: bool) -> bool:
+        """`room` has answered 0 to `queue`. Unless it must `wait` for the device, this may return false."""
+        return True
+
+    def exclusively(self) -> contextlib.AbstractContextManager[None]:
+        """Keeps the store's other slow steps out, though not the writing of rows."""
+        return contextlib.nullcontext()
+
+    def is_busy_here(self) -> bool:
+        """Whether this thread is in the middle of such a step."""
+        return False
 
     def flush(self) -> None:
         """In a turn: make the rows that were written readable in the file."""
@@ -32,7 +42,10 @@ class Store:
         """Do the part of a flush that may wait for the device. It was `asked` for, or else the timer's."""
 
     def retire(self, sink: Sink) -> None:
-        """In a turn: `sink` will write no more."""
+        """In a turn, exclusively: `sink` will write no more."""
+
+    def after_retire(self) -> None:
+        """Exclusively: do the part of closing a stream that may wait for the device."""
 
     def finalize(self) -> None:
         """Do the part of closing that may fail and be tried again."""

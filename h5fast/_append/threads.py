@@ -3,11 +3,12 @@
 import _thread
 import atexit
 import multiprocessing.util
-import os
 import threading
 import warnings
 from collections.abc import Callable
 from typing import Protocol
+
+from h5fast._os.system import system
 
 
 class Closable(Protocol):
@@ -97,4 +98,4 @@ def _disown_all() -> None:
 
 _close_at_child_exit()
 multiprocessing.util.register_after_fork(_close_at_child_exit, _close_at_child_exit)  # which drops finalizers
-os.register_at_fork(after_in_child=_disown_all)
+system.at_fork(after_in_child=_disown_all)

@@ -10,7 +10,7 @@ from h5fast._description import filters_of
 from h5fast._format.marker import read_marker
 from h5fast._os.files import is_at
 from h5fast._os.locks import is_edited, is_live
-from h5fast._runs.parts import part_path
+from h5fast._runs.parts import count_parts, part_path
 from h5fast._runs.reading import Reader
 from h5fast._runs.virtual import source_files
 
@@ -23,7 +23,11 @@ def info(path: str) -> dict[str, Any]:
         unclosed = bool(reader.flags or (marker and marker.open))
         live = is_live(reader.fd) or not is_at(reader.fd, path) or (unclosed and is_edited(reader.fd))
     rolls = marker is not None and marker.kind == "master"
-    parts = [part_path(path, marker, i) for i in range(marker.begun)] if marker and rolls else source_files(path)
+    parts = (
+        [part_path(path, marker, i) for i in range(count_parts(path, marker))]
+        if marker and rolls
+        else source_files(path)
+    )
     missing = [part for part in parts if not os.path.exists(part)]
     for index, part in enumerate(parts):
         if part in missing:

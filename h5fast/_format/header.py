@@ -1,117 +1,127 @@
-"""The object header of a dataset: its extent, and where its chunk index is."""
+"""Object headers. That of a growing dataset holds its extent, and the address of its chunk index."""
 
 import math
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from h5fast._repair.plan import UNDEFINED, Damage, Plan, number
+from h5fast._format.blocks import UNDEFINED, Blocks, Damage, number, with_number
 
-DATASPACE, LAYOUT, CONTINUATION = 0x01, 0x08, 0x10
+DATASPACE, LINK_INFO, LAYOUT, CONTINUATION, ATTRIBUTE_INFO, FILE_SPACE = 0x01, 0x02, 0x08, 0x10, 0x15, 0x17
 SHARED = 0x02  # the message is kept elsewhere
+HAS_TIMES = 0x20
 CHUNKED, EXTENSIBLE_ARRAY = 2, 4
-LONGEST_SEARCH = 2**18  # rows that one write can have added, for all that we try
 
 
-@dataclass
+@dataclass(frozen=True)
+class Message:
+    block: int  # the address of the block that holds it
+    offset: int  # in that block
+    data: bytes
+
+
+@dataclass(frozen=True)
 class Header:
+    """An object's blocks by address, the first one first, and its messages by type. No checksum is checked."""
+
+    blocks: dict[int, bytes]
+    messages: dict[int, Message]
+
+    def trees(self) -> Iterator[int]:
+        """The addresses of the B-trees of its links and attributes, which an object with many of those has."""
+        for kind, counter_bytes in ((LINK_INFO, 8), (ATTRIBUTE_INFO, 2)):
+            if message := self.messages.get(kind):
+                flags = number(message.data, 1, 1)
+                first = 2 + (counter_bytes if flags & 1 else 0) + 8  # after the address of a heap
+                addresses = (number(message.data, first + 8 * i) for i in range(2 if flags & 2 else 1))
+                yield from (address for address in addresses if address != UNDEFINED)
+
+
+def read_header(blocks: Blocks, address: int, what: str) -> Header | None:
+    """None for a header in the older format, which SWMR does not write."""
+    if blocks.read(address, 5, what) != b"OHDR\x02":
+        return None
+    flags = blocks.read(address, 6, what)[5]
+    size_at = 6 + (16 if flags & HAS_TIMES else 0) + (4 if flags & 0x10 else 0)
+    start = size_at + (1 << (flags & 3))
+    size = start + number(blocks.read(address, start, what), size_at, start - size_at) + 4
+    prefix = 6 if flags & 0x04 else 4
+    header, pending = Header({}, {}), [(address, size, start)]
+    for at, size, offset in pending:
+        if at in header.blocks or not offset + 4 <= size <= 2**26:
+            raise Damage(f"{what} is malformed")
+        block = header.blocks[at] = blocks.read(at, size, what)
+        while offset + prefix <= size - 4:
+            start = offset + prefix
+            end = start + number(block, offset + 1, 2)
+            if not block[offset + 3] & SHARED:
+                message = header.messages[block[offset]] = Message(at, start, block[start : min(end, size - 4)])
+                if block[offset] == CONTINUATION:
+                    pending.append((number(message.data, 0), number(message.data, 8), 4))
+            offset = end
+    return header
+
+
+@dataclass(frozen=True)
+class Growing:
     """A dataset that has one unlimited axis, and so an extensible array as its index."""
 
-    address: int  # of the block that holds the extent
-    size: int
-    length_at: int  # the offset in that block of the unlimited axis's length
+    header: Header
+    length_at: tuple[int, int]  # the block and the offset of the unlimited axis's length
+    index_at: tuple[int, int]  # likewise for the address of the index
     axis: int
-    dims: list[int]
+    length: int
     limits: list[int]
     chunk: list[int]  # ends with the size of an element
     index: int
 
     @property
-    def length(self) -> int:
-        return self.dims[self.axis]
+    def address(self) -> int:
+        return next(iter(self.header.blocks))
+
+    @property
+    def chunk_rows(self) -> int:
+        return self.chunk[self.axis]
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunk)
 
     @property
     def tiles(self) -> int:
         """The chunks that the index sets aside for each step along the unlimited axis."""
-        others = [axis for axis in range(len(self.dims)) if axis != self.axis]
-        return math.prod(-(-self.limits[axis] // self.chunk[axis]) for axis in others)
+        return math.prod(-(-limit // self.chunk[axis]) for axis, limit in enumerate(self.limits) if axis != self.axis)
 
-    def shorten(self, plan: Plan, length: int) -> None:
-        block = plan.read(self.address, self.size, "a header")
-        plan.rewrite(self.address, _with(block[:-4], self.length_at, length))
-        self.dims[self.axis] = length
+    def chunks_for(self, length: int) -> int:
+        return -(-length // self.chunk_rows) * self.tiles
 
+    def bodies(self, length: int, index: int) -> dict[int, bytes]:
+        """The header's blocks, less their checksums, with another length and index."""
+        bodies = {address: block[:-4] for address, block in self.header.blocks.items()}
+        for (address, offset), value in ((self.length_at, length), (self.index_at, index)):
+            bodies[address] = with_number(bodies[address], offset, value)
+        return bodies
 
-@dataclass
-class _Message:
-    address: int  # of its block
-    block: bytes
-    offset: int
-    data: bytes
-
-
-def _with(body: bytes, offset: int, value: int) -> bytes:
-    return body[:offset] + value.to_bytes(8, "little") + body[offset + 8 :]
-
-
-def read_header(plan: Plan, address: int, name: str) -> Header | None:
-    """Check the object at `address`, and mend its header if torn. None unless it is such a dataset."""
-    what = f"the header of {name!r}"
-    if plan.read(address, 5, what) != b"OHDR\x02":
-        return None  # an older format, which SWMR does not write; HDF5 will judge it
-    found, torn = _messages(plan, address, what)
-    header = None
-    if DATASPACE in found and LAYOUT in found:
-        header, index_at = _dataset(found[DATASPACE], found[LAYOUT], what)
-    if torn:
-        if header is None or torn != [header.address]:
-            raise Damage(f"{what} has a wrong checksum")
-        _mend(plan, header, found[DATASPACE].block, index_at if found[LAYOUT].address == header.address else None)
-        plan.repairs.append(f"Mended the header of {name!r}, which the kill had torn.")
-        return read_header(plan, address, name)
-    return header
+    def fixed_crc(self) -> int:
+        """A checksum of all in the header that appending does not change."""
+        first, *others = self.bodies(0, 0).values()
+        if first[5] & HAS_TIMES:
+            first = first[:6] + first[22:]
+        return zlib.crc32(b"".join([first, *others]))
 
 
-def _messages(plan: Plan, address: int, what: str) -> tuple[dict[int, _Message], list[int]]:
-    """The object's messages by type, and the addresses of its torn blocks."""
-    flags = plan.read(address, 6, what)[5]
-    size_at = 6 + (16 if flags & 0x20 else 0) + (4 if flags & 0x10 else 0)
-    start = size_at + (1 << (flags & 3))
-    size = start + number(plan.read(address, start, what), size_at, start - size_at) + 4
-    prefix = 6 if flags & 0x04 else 4
-    blocks, found, torn = [(address, size, start)], {}, []
-    seen: set[int] = set()
-    for at, size, offset in blocks:
-        if at in seen or not offset + 4 <= size <= 2**26:
-            raise Damage(f"{what} is malformed")
-        seen.add(at)
-        block = plan.read(at, size, what)
-        if plan.is_torn(at, block, what):
-            torn.append(at)
-        for kind, message in _split(at, block, offset, prefix):
-            if kind == CONTINUATION:
-                blocks.append((number(message.data, 0), number(message.data, 8), 4))
-            found[kind] = message
-    return found, torn
-
-
-def _split(address: int, block: bytes, offset: int, prefix: int) -> Iterator[tuple[int, _Message]]:
-    while offset + prefix <= len(block) - 4:
-        start = offset + prefix
-        end = start + number(block, offset + 1, 2)
-        if not block[offset + 3] & SHARED:
-            yield block[offset], _Message(address, block, start, block[start : min(end, len(block) - 4)])
-        offset = end
-
-
-def _dataset(space: _Message, layout: _Message, what: str) -> tuple[Header | None, int]:
-    """The header, and the offset of the index's address within the layout's block."""
+def as_growing(header: Header | None, what: str) -> Growing | None:
+    """None unless `header` is that of such a dataset."""
+    if header is None or DATASPACE not in header.messages or LAYOUT not in header.messages:
+        return None
+    space, layout = header.messages[DATASPACE], header.messages[LAYOUT]
     version, kind = number(layout.data, 0, 1), number(layout.data, 1, 1)
     if version < 4 or kind != CHUNKED:
-        return None, 0
+        return None
     axes, width = number(layout.data, 3, 1), number(layout.data, 4, 1)
     index_at = 5 + axes * width + 6  # after the index's type and its five parameters
     if number(layout.data, index_at - 6, 1) != EXTENSIBLE_ARRAY:
-        return None, 0
+        return None
     chunk = [number(layout.data, 5 + i * width, width) for i in range(axes)]
     rank, dims_at = number(space.data, 1, 1), 8 if number(space.data, 0, 1) == 1 else 4
     sizes = [number(space.data, dims_at + 8 * i) for i in range(2 * rank)]
@@ -119,23 +129,13 @@ def _dataset(space: _Message, layout: _Message, what: str) -> tuple[Header | Non
     if axes != rank + 1 or not all(chunk) or limits.count(UNDEFINED) != 1 or max(dims) >= 2**63:
         raise Damage(f"{what} is malformed")
     axis = limits.index(UNDEFINED)
-    length_at = space.offset + dims_at + 8 * axis
-    index = number(layout.data, index_at)
-    return Header(
-        space.address, len(space.block), length_at, axis, dims, limits, chunk, index
-    ), layout.offset + index_at
+    places = (space.block, space.offset + dims_at + 8 * axis), (layout.block, layout.offset + index_at)
+    return Growing(header, *places, axis, dims[axis], limits, chunk, number(layout.data, index_at))
 
 
-def _mend(plan: Plan, header: Header, block: bytes, index_at: int | None) -> None:
-    """The torn block has the new length and the old checksum, so the checksum can name the old length."""
-
-    def earlier() -> Iterator[bytes]:
-        if index_at is not None:  # before the first write there was no index
-            yield _with(_with(block[:-4], header.length_at, 0), index_at, UNDEFINED)
-        for length in range(header.length, max(-1, header.length - LONGEST_SEARCH), -1):
-            yield _with(block[:-4], header.length_at, length)
-
-    for body in earlier():
-        if plan.explains(header.address, block, body):
-            return plan.rewrite(header.address, body)
-    raise Damage("the header of a dataset has a wrong checksum that no tear explains")
+def read_growing(blocks: Blocks, address: int, name: str) -> Growing:
+    """The dataset at `address`, which must be a growing one."""
+    what = f"the header of {name!r}"
+    if (dataset := as_growing(read_header(blocks, address, what), what)) is None:
+        raise Damage(f"{what} is malformed")
+    return dataset

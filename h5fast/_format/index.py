@@ -1,31 +1,35 @@
-"""The chunk index of a growing dataset, an extensible array: checks it, and mends what a kill tore.
+"""The chunk index of a growing dataset: an extensible array, which is a tree with an entry for each chunk."""
 
-A write puts down chunks, then the index from its leaves up, then the extent. So a torn block has
-entries past the extent that its checksum, which comes last, does not yet cover. Blanking them gives
-the block as it was, and the checksum proves it.
-"""
-
-import itertools
-import math
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from h5fast._core import PAGE
-from h5fast._format.header import Header
-from h5fast._repair.plan import UNDEFINED, Damage, Plan, number
+from h5fast._format.blocks import UNDEFINED, Blocks, Damage, number, with_number
+from h5fast._format.header import Growing
 
 NOWHERE = b"\xff" * 8
-HEADER_SIZE = 72
-PREFIX = 14  # signature, version, class, the header's address
+HEAD_SIZE = 72
+PREFIX = 14  # signature, version, class, the head's address
 LARGEST_BLOCK = 2**24
-MOST_CUTS = 1024
-MOST_ADDRESSES = 2**18
+# The library has only ever used these parameters.
+BITS, INLINE, LEAST, POINTERS, PAGE_BITS = PARAMETERS = (32, 4, 16, 4, 10)
+PAGE_ENTRIES = 1 << PAGE_BITS
+
+
+class Entry(NamedTuple):
+    """Where a chunk is stored, and the mask of the filters that it skipped."""
+
+    address: int
+    size: int
+    mask: int
 
 
 @dataclass(frozen=True)
-class _Slots:
+class Slots:
     """A row of slots in a block. Slot i stands for `span` chunks, from chunk `first + i * span` on."""
 
     offset: int
@@ -47,188 +51,158 @@ class _Slots:
             body[start:stop] = bytes([body[start] & (0xFF00 >> used % 8) & 0xFF]) + bytes(stop - start - 1)
 
 
+@dataclass(frozen=True)
+class Node:
+    """One block of the tree, with its checksum. Its `slots` include its `entries`, if it has any."""
+
+    address: int
+    data: bytes
+    slots: tuple[Slots, ...]
+    entries: Slots | None = None
+    end: int = 0  # of its space in the file, where that holds pages which need not be written yet
+
+    def cut(self, chunks: int) -> bytes:
+        """Its body as it would be with only `chunks` chunks."""
+        body = bytearray(self.data[:-4])
+        for each in self.slots:
+            each.cut(body, chunks)
+        return bytes(body)
+
+    def place_of(self, chunk: int) -> slice:
+        """Where the entry of `chunk` is in `data`."""
+        assert self.entries
+        start = self.entries.offset + (chunk - self.entries.first) * len(self.entries.blank)
+        return slice(start, start + len(self.entries.blank))
+
+
 class Index:
-    """Walks one index. A `whole` dataset must have every chunk within its extent.
+    """Reads the index of `dataset`, which must have one. No checksum is checked."""
 
-    `suspect` lists the chunks that must be read before a mend without proof can be trusted.
-    """
-
-    def __init__(self, plan: Plan, header: Header, name: str, whole: bool) -> None:
-        self.plan, self.header, self.name, self.whole = plan, header, name, whole
+    def __init__(self, blocks: Blocks, dataset: Growing, name: str) -> None:
+        self.blocks, self.address, self.chunk_bytes = blocks, dataset.index, dataset.chunk_bytes
         self.what = f"the chunk index of {name!r}"
-        self.chunk_bytes = math.prod(header.chunk)
-        self.count = -(-header.length // header.chunk[header.axis]) * header.tiles
-        self.held = header.length % header.chunk[header.axis]  # rows in a last, part-filled chunk
-        self.suspect = range(0)
-        self._found = 0
-        self._seen: set[int] = set()
+        self.head = blocks.read(self.address, HEAD_SIZE, self.what)
+        self.filtered, self.width = bool(self.head[5]), self.head[6]
+        plausible = 13 <= self.width <= 20 if self.filtered else self.width == 8
+        if self.head[:5] != b"EAHD\0" or not plausible or tuple(self.head[7:12]) != PARAMETERS:
+            raise self.malformed()
+        if self.chunk_bytes >= 2**48:
+            raise self.malformed()
+        self.blank = NOWHERE + bytes(self.width - 8)
+        self.highest, self.root = number(self.head, 44), number(self.head, 60)
 
-    def check(self) -> None:
-        if self.header.index != UNDEFINED:
-            self._walk()
-        if self.whole and self._found != self.count:
-            raise Damage(f"{self.what} lacks {self.count - self._found} of its {self.count} chunks")
+    def malformed(self) -> Damage:
+        return Damage(f"{self.what} is malformed")
 
-    def _walk(self) -> None:
-        head = self.plan.read(self.header.index, HEADER_SIZE, self.what)
-        filtered, width, bits, inline, least, pointers, page_bits = head[5:12]
-        plausible = width == 8 if not filtered else 13 <= width <= 20
-        if head[:5] != b"EAHD\0" or not plausible or (bits, inline, least, pointers, page_bits) != (32, 4, 16, 4, 10):
-            raise Damage(f"{self.what} is malformed")  # the library has only ever used these parameters
-        self.filtered, self.blank = bool(filtered), NOWHERE + bytes(width - 8)
-        self.page = 1 << page_bits
-        root, highest = number(head, 60), number(head, 44)
-        if self.plan.is_torn(self.header.index, head, self.what):
-            # Only counters change here. They are advice, but for the highest entry, and the walk
-            # checks all that hangs from the root.
-            highest, root = max(highest, self.count), root if self.count else UNDEFINED
-            body = head[:44] + highest.to_bytes(8, "little") + head[52:60] + root.to_bytes(8, "little")
-            self.plan.rewrite(self.header.index, body)
-            self._mended()
-        if self.whole and highest < self.count:
-            raise Damage(f"{self.what} ends before the dataset does")
-        if root != UNDEFINED:
-            self._root(root, inline, least, levels=1 + bits - 4)
+    def head_for(self, chunks: int) -> bytes:
+        """The head's body for `chunks` chunks. Its other counters are only statistics."""
+        return with_number(with_number(self.head[:-4], 44, chunks), 60, self.root if chunks else UNDEFINED)
 
-    def _root(self, address: int, inline: int, least: int, levels: int) -> None:
-        """The root holds a few entries, the data blocks of four levels, and a block for each other level."""
-        entries = _Slots(PREFIX, inline, 0, 1, self.blank)
-        offset, first, children = PREFIX + inline * len(self.blank), inline, []
-        for level in range(levels):
-            blocks, span = 2 ** (level // 2), least * 2 ** ((level + 1) // 2)
-            slots = _Slots(offset, blocks, first, span, NOWHERE)
-            if level >= 4:
-                slots = _Slots(offset, 1, first, blocks * span, NOWHERE)
-            children.append((slots, level >= 4, span))
-            offset, first = offset + 8 * slots.count, first + blocks * span
-        body = self._block(address, offset, b"EAIB", [slots for slots, _, _ in children], entries)
-        for slots, indirect, span in children:
-            for child, first in self._children(body, slots):
-                if indirect:
-                    self._super_block(child, first, slots.span // span, span)
-                else:
-                    self._data_block(child, first, span)
+    def entry(self, node: Node, chunk: int) -> Entry:
+        data = node.data[node.place_of(chunk)]
+        if not self.filtered:
+            return Entry(number(data, 0), self.chunk_bytes, 0)
+        return Entry(number(data, 0), number(data, 8, self.width - 12), number(data, self.width - 4, 4))
 
-    def _super_block(self, address: int, first: int, blocks: int, span: int) -> None:
-        pages = span // self.page if span > self.page else 0
-        written = _Slots(PREFIX + 4, blocks * pages, first, self.page, b"")
-        children = _Slots(PREFIX + 4 + blocks * ((pages + 7) // 8), blocks, first, span, NOWHERE)
-        body = self._block(address, children.offset + 8 * blocks, b"EASB", [written, children])
-        page_bytes = self.page * len(self.blank) + 4
-        for child, start in self._children(body, children):
-            if not pages:
-                self._data_block(child, start, span)
-                continue
-            self._block(child, PREFIX + 4, b"EADB", [])
-            # All its pages are allocated at once, so the file may end before the block does.
-            self.plan.end = max(self.plan.end, self.plan.base + child + PREFIX + 8 + pages * page_bytes)
-            for page in range(pages):
-                bit = (start - first) // self.page + page
-                if body[written.offset + bit // 8] & (0x80 >> bit % 8):
-                    entries = _Slots(0, self.page, start + page * self.page, 1, self.blank)
-                    self._block(child + PREFIX + 8 + page * page_bytes, page_bytes - 4, b"", [], entries)
+    def pack(self, entry: Entry) -> bytes:
+        """An entry of a filtered dataset, as it is stored."""
+        size = entry.size % 256 ** (self.width - 12)
+        widths = zip((entry.address, size, entry.mask), (8, self.width - 12, 4), strict=True)
+        return b"".join(value.to_bytes(width, "little") for value, width in widths)
 
-    def _data_block(self, address: int, first: int, span: int) -> None:
-        entries = _Slots(PREFIX + 4, span, first, 1, self.blank)
-        self._block(address, entries.offset + span * len(self.blank), b"EADB", [], entries)
-
-    def _children(self, body: bytes, slots: _Slots) -> Iterator[tuple[int, int]]:
-        for i in range(slots.used(self.count)):
-            if (child := number(body, slots.offset + 8 * i)) != UNDEFINED:
-                yield child, slots.first + i * slots.span
-
-    def _block(
-        self, address: int, size: int, signature: bytes, children: list[_Slots], entries: _Slots | None = None
-    ) -> bytes:
-        """Check one block. After a kill, also blank what is past the extent, which a resumed run reuses."""
-        if size > LARGEST_BLOCK or address in self._seen:
-            raise Damage(f"{self.what} is malformed")
-        self._seen.add(address)
-        block = self.plan.read(address, size + 4, self.what)
-        if signature and (block[:4] != signature or number(block, 6) != self.header.index):
-            raise Damage(f"{self.what} is malformed")
-        slots = [*children, entries] if entries else children
-        torn = self.plan.is_torn(address, block, self.what)
-        if torn:
-            block = self._explain(address, block, slots, entries)
-            self._mended()
-        body = _cut(block[:-4], slots, self.count)
-        if torn or (self.plan.may_be_torn and body != block[:-4]):
-            self.plan.rewrite(address, body)
-        if entries:
-            self._check_entries(body, entries)
-        return body
-
-    def _mended(self) -> None:
-        self.plan.repairs.append(f"Mended a block of {self.what}, which the kill had torn.")
-
-    def _explain(self, address: int, block: bytes, slots: list[_Slots], entries: _Slots | None) -> bytes:
-        """`block`, right for every chunk within the extent, if a tear explains its checksum."""
-        later = sorted({s.first + i * s.span for s in slots for i in range(s.used(self.count), s.count)})
-        for chunks in [self.count, 2**64, *later[:MOST_CUTS]]:
-            if self.plan.explains(address, block, _cut(block[:-4], slots, chunks)):
-                return block
-        # Filling a filtered chunk moves it, so that write also changes the last entries in the extent.
-        if entries and self.filtered and self.held and entries.used(self.count):
-            moved = range(entries.used(self.count - self.header.tiles), entries.used(self.count))
-            start, stop = (entries.offset + i * len(self.blank) for i in (moved.start, moved.stop))
-            breaks = self.plan.page_breaks(address, len(block))
-            if any(start < at < stop and (at - start) % len(self.blank) for at in breaks):
-                return self._restore_entry(address, block, slots, stop - len(self.blank))
-            if moved and breaks[-1] > start:
-                self.suspect = range(entries.first, entries.first + moved.stop)
-                return block
-        raise Damage(f"{self.what} has a wrong checksum that no tear explains")
-
-    def _restore_entry(self, address: int, block: bytes, slots: list[_Slots], at: int) -> bytes:
-        """The tear ran through the last entry. It had named an unfiltered chunk: search for that."""
-        width = len(self.blank)
-        body = _cut(block[:-4], slots, self.count)
-        before = min(number(block, at - width), self.plan.overlay.size) if at >= width + PREFIX else 0
-        step = PAGE if self.chunk_bytes >= 200 else 1
-        places = range(max(0, before // PAGE - 1) * PAGE, self.plan.overlay.size, step)
-        size = (self.chunk_bytes % 256 ** (width - 12)).to_bytes(width - 12, "little")
-        for place, filters in itertools.islice(
-            itertools.product(places[:MOST_ADDRESSES], (1, 2, 3, 4)), MOST_ADDRESSES
-        ):
-            entry = place.to_bytes(8, "little") + size + (2**filters - 1).to_bytes(4, "little")
-            if self.plan.explains(address, block, body[:at] + entry + body[at + width :]):
-                self.plan.write(self.plan.base + address + at, entry)
-                return block[:at] + entry + block[at + width :]
-        raise Damage(f"{self.what} has a wrong checksum that no tear explains")
-
-    def _check_entries(self, body: bytes, entries: _Slots) -> None:
-        """Every chunk within the extent must lie within the file."""
-        used, width = entries.used(self.count), len(self.blank)
-        table = np.frombuffer(body, "u1", used * width, entries.offset).reshape(used, width)
+    def places(self, node: Node, chunks: int) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+        """The addresses and sizes in the entries of `node`, for as many as `chunks` chunks need."""
+        assert node.entries
+        used, width = node.entries.used(chunks), self.width
+        table = np.frombuffer(node.data, "u1", used * width, node.entries.offset).reshape(used, width)
         fields = np.zeros((2, used, 8), "u1")
         fields[0], fields[1, :, : max(0, width - 12)] = table[:, :8], table[:, 8 : max(8, width - 4)]
         addresses, sizes = fields.view("<u8")[..., 0]
-        present = addresses != np.uint64(UNDEFINED)
-        self._found += int(present.sum())
-        if not present.any():
-            return
-        if self.chunk_bytes >= 2**48:
-            raise Damage(f"{self.what} is malformed")
         if not self.filtered:
             sizes[:] = self.chunk_bytes
-            if self.held:  # HDF5 may have written no more of these than their rows
-                rows = self.held if self.header.axis == 0 and self.header.tiles == 1 else 0
-                sizes[entries.used(self.count - self.header.tiles) :] = self.chunk_bytes // self.header.chunk[0] * rows
-        room = np.uint64(self.plan.overlay.size - self.plan.base)
-        addresses, sizes = addresses[present], sizes[present]
-        if (addresses > room).any() or (sizes > room - addresses).any():
-            raise Damage(f"the file ends before the rows of {self.name!r} do")
-        if not self.filtered:
-            self.plan.end = max(self.plan.end, self.plan.base + int(addresses.max()) + self.chunk_bytes)
-        order = np.argsort(addresses)
-        if (np.diff(addresses[order]) < sizes[order][:-1]).any():
-            raise Damage(f"{self.what} has chunks that overlap")
+        return addresses, sizes
+
+    def nodes(self, first: int, stop: int) -> Iterator[Node]:
+        """The root, then the blocks under it that hold or lead to the chunks `first` to `stop`, in order."""
+        if self.root == UNDEFINED:
+            return
+        entries, levels = _root_slots(self.blank)
+        size = levels[-1][0].offset + 8
+        root = self._node(self.root, size, b"EAIB", (*(slots for slots, _ in levels), entries), entries)
+        yield root
+        for slots, span in levels:
+            if slots.first >= stop:
+                return
+            for child, start in _children(root, slots, first, stop):
+                if slots.span == span:
+                    yield self._data_block(child, start, span)
+                else:
+                    yield from self._super_block(child, start, slots.span // span, span, first, stop)
+
+    def leaf(self, chunk: int) -> Node:
+        """The block with the entry of `chunk`."""
+        nodes = list(self.nodes(chunk, chunk + 1))
+        if not (nodes and (entries := nodes[-1].entries) and 0 <= chunk - entries.first < entries.count):
+            raise Damage(f"{self.what} lacks a chunk")
+        return nodes[-1]
+
+    def _super_block(self, address: int, start: int, count: int, span: int, first: int, stop: int) -> Iterator[Node]:
+        pages = span // PAGE_ENTRIES if span > PAGE_ENTRIES else 0
+        written = Slots(PREFIX + 4, count * pages, start, PAGE_ENTRIES, b"")
+        children = Slots(PREFIX + 4 + count * ((pages + 7) // 8), count, start, span, NOWHERE)
+        node = self._node(address, children.offset + 8 * count, b"EASB", (written, children))
+        yield node
+        page_bytes = PAGE_ENTRIES * self.width + 4
+        for child, child_start in _children(node, children, first, stop):
+            if not pages:
+                yield self._data_block(child, child_start, span)
+                continue
+            yield self._node(child, PREFIX + 4, b"EADB", (), end=child + PREFIX + 8 + pages * page_bytes)
+            for page in range(pages):
+                entries = Slots(0, PAGE_ENTRIES, child_start + page * PAGE_ENTRIES, 1, self.blank)
+                bit = (entries.first - start) // PAGE_ENTRIES
+                is_written = node.data[written.offset + bit // 8] & (0x80 >> bit % 8)
+                if is_written and first - PAGE_ENTRIES < entries.first < stop:
+                    yield self._node(child + PREFIX + 8 + page * page_bytes, page_bytes - 4, b"", (entries,), entries)
+
+    def _data_block(self, address: int, first: int, span: int) -> Node:
+        entries = Slots(PREFIX + 4, span, first, 1, self.blank)
+        return self._node(address, entries.offset + span * self.width, b"EADB", (entries,), entries)
+
+    def _node(
+        self,
+        address: int,
+        size: int,
+        signature: bytes,
+        slots: tuple[Slots, ...],
+        entries: Slots | None = None,
+        end: int = 0,
+    ) -> Node:
+        if size > LARGEST_BLOCK:
+            raise self.malformed()
+        data = self.blocks.read(address, size + 4, self.what)
+        if signature and (data[:6] != signature + self.head[4:6] or number(data, 6) != self.address):
+            raise self.malformed()
+        return Node(address, data, slots, entries, end)
 
 
-def _cut(body: bytes, slots: list[_Slots], chunks: int) -> bytes:
-    """`body` as it would be with only `chunks` chunks."""
-    result = bytearray(body)
-    for each in slots:
-        each.cut(result, chunks)
-    return bytes(result)
+@functools.cache
+def _root_slots(blank: bytes) -> tuple[Slots, list[tuple[Slots, int]]]:
+    """The root holds a few entries, the data blocks of four levels, and a super block for each other level.
+
+    Returns the slots of those entries, and those of each level with the entries in one of its data blocks.
+    """
+    offset, first, levels = PREFIX + INLINE * len(blank), INLINE, []
+    for level in range(1 + BITS - 4):
+        blocks, span = 2 ** (level // 2), LEAST * 2 ** ((level + 1) // 2)
+        count, reach = (blocks, span) if level < 4 else (1, blocks * span)
+        levels.append((Slots(offset, count, first, reach, NOWHERE), span))
+        offset, first = offset + 8 * count, first + blocks * span
+    return Slots(PREFIX, INLINE, 0, 1, blank), levels
+
+
+def _children(node: Node, slots: Slots, first: int, stop: int) -> Iterator[tuple[int, int]]:
+    """The address and the first chunk of each child that has some of the chunks `first` to `stop`."""
+    for i in range(max(0, (first - slots.first) // slots.span), slots.used(stop)):
+        if (child := number(node.data, slots.offset + 8 * i)) != UNDEFINED:
+            yield child, slots.first + i * slots.span

@@ -4,7 +4,10 @@ Reading through an overlay takes no lock and shares no state with other handles 
 Writing through one cannot fail for lack of disk space, or be cut short by a kill.
 """
 
+import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import h5py
 from h5py import h5f, h5fd, h5p
@@ -20,13 +23,32 @@ class Overlay(Pages):
         """Open as HDF5, with `mode` "r", "r+" or "w". `name` is only what the file calls itself."""
         access = access_list(libver)
         access.set_fileobj_driver(h5fd.fileobj_driver, self)
+        self.superblock_at = -1
         if mode == "w":
             creation = h5p.create(h5p.FILE_CREATE)
             creation.set_obj_track_times(False)
             if libver == h5f.LIBVER_V110:
                 creation.set_file_space_strategy(h5f.FSPACE_STRATEGY_AGGR, False, 1)  # see `may_align`
-            return h5py.File(h5f.create(os.fsencode(name), h5f.ACC_TRUNC, fcpl=creation, fapl=access))
-        return h5py.File(h5f.open(os.fsencode(name), h5f.ACC_RDONLY if mode == "r" else h5f.ACC_RDWR, access))
+            file = h5f.create(os.fsencode(name), h5f.ACC_TRUNC, fcpl=creation, fapl=access)
+            h5f.flush(file)  # or a link would find an empty file here, and make it anew
+        else:
+            file = h5f.open(os.fsencode(name), h5f.ACC_RDONLY if mode == "r" else h5f.ACC_RDWR, access)
+        self.superblock_at = file.get_create_plist().get_userblock()
+        return h5py.File(file)
+
+    @contextmanager
+    def editing(self, name: str, mode: str = "r+", libver: int = h5f.LIBVER_V110) -> Iterator[h5py.File]:
+        """`open`, for the user's code, which must not go on with what it has read through a link."""
+        try:
+            with self.open(name, mode, libver) as file:
+                yield file
+        finally:
+            if self.strayed:
+                raise OSError(
+                    errno.ENOTSUP,
+                    "an edit cannot read through an external link or a virtual dataset; open the other file itself",
+                    name,
+                )
 
     def image(self) -> bytes:
         """The whole content."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from h5fast._core import checksum
+from h5fast._format.blocks import Damage, is_sound, number
 from h5fast._format.overlay import Overlay
-from h5fast._repair.plan import Damage, number
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 SIZE = 48
@@ -33,11 +33,25 @@ class Superblock:
         """HDF5 ignores the flags of older formats."""
         return self.data[11] if self.is_modern else 0
 
+    @property
+    def end(self) -> int:
+        """Where the file ended when it was last closed. A writer in SWMR mode does not keep this up to date."""
+        return number(self.data, 28)
+
+    @property
+    def extension(self) -> int:
+        """The address of an object header with settings of the whole file."""
+        return number(self.data, 20)
+
+    @property
+    def root(self) -> int:
+        return number(self.data, 36)
+
     def changed(self, flags: int, end: int | None = None) -> bytes:
         """The block with other flags, and another end of the file."""
         body = bytearray(self.data[:-4])
         body[11] = flags
-        body[28:36] = (number(body, 28) if end is None else end).to_bytes(8, "little")
+        body[28:36] = (self.end if end is None else end).to_bytes(8, "little")
         return bytes(body) + checksum(body)
 
 
@@ -47,7 +61,7 @@ def find_superblock(overlay: Overlay) -> Superblock:
     while offset + SIZE <= overlay.size:
         block = Superblock(offset, bytes(overlay.get(offset, SIZE)))
         if block.data.startswith(SIGNATURE):
-            if block.is_modern and checksum(block.data[:-4]) != block.data[-4:]:
+            if block.is_modern and not is_sound(block.data):
                 raise Damage("the superblock has a wrong checksum")
             return block
         offset = max(512, 2 * offset)

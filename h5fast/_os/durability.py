@@ -52,9 +52,9 @@ class Durability:
         """Linux reports a failed write-back once and drops the pages, so a second try would succeed falsely."""
         self._failure = self._failure or (error.errno or errno.EIO, path)
 
-    @property
-    def failed(self) -> bool:
-        return self._failure is not None
+    def for_last_steps(self) -> "Durability":
+        """What a run closes with. After a failure only `close(discard=True)` gets that far, and must not raise it."""
+        return Durability(None) if self._failure else self
 
     def check(self) -> None:
         """Raise if a sync has ever failed."""

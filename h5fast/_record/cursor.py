@@ -12,7 +12,7 @@ from h5fast._os.files import is_at, is_present
 from h5fast._os.locks import is_edited, is_live
 from h5fast._record.selection import Selection, select
 from h5fast._runs.links import Place, arrive
-from h5fast._runs.parts import part_path
+from h5fast._runs.parts import count_parts, part_path
 from h5fast._runs.reading import Reader
 from h5fast._runs.virtual import missing_parts
 
@@ -110,7 +110,7 @@ class Cursor:
             live = live or is_live(master.fd) or not is_at(master.fd, self.path)
         if marker is None or marker.run != self._run.run:
             raise self._replaced()
-        count = marker.begun
+        count = count_parts(self.path, marker)
         if self.position < 0:
             total = 0
             for index in range(count):

@@ -1,85 +1,103 @@
-"""A file that h5fast owns, open for rows."""
+"""A file that h5fast owns, with HDF5's handle on it and a slab for each dataset that takes rows."""
 
 import errno
 import os
+from collections.abc import Sequence
 
 from h5py import h5d, h5f
+from h5py._objects import phil
 
-from h5fast._core import Slab, Space, TailSlab
+from h5fast._core import Slab, Space, flush_file
 from h5fast._format.access import access_list
+from h5fast._os.durability import Durability
+from h5fast._os.files import is_deleted
 from h5fast._os.locks import Lock
-from h5fast._runs.streams import Streams
+from h5fast._runs.open_stream import OpenStream
 
 
 class OpenFile:
-    """Takes over `lock`. With `swmr`, the file is whole at every instant, and readers can follow it."""
+    """Takes over `lock`. This class writes in HDF5's ordinary way, so the file is whole only once it is closed.
 
-    def __init__(
-        self, lock: Lock, streams: Streams, *, swmr: bool = True, fsync: bool = False, align: bool = True
-    ) -> None:
-        self.lock, self._swmr, self._fsync = lock, swmr, fsync
-        self._failed_sync = 0  # its errno
-        self.rows: dict[str, int] = {}  # set by `finalize`
-        self.slabs: list[list[Slab]] = []
-        self._datasets: dict[str, h5d.DatasetID] = {}
-        self._space = Space(lock.fd, lock.path)
-        access = access_list(h5f.LIBVER_V110 if swmr else h5f.LIBVER_EARLIEST)
-        if not align:
-            access.set_alignment(1, 1)
-        self._file = h5f.open(os.fsencode(lock.path), h5f.ACC_RDWR | (h5f.ACC_SWMR_WRITE if swmr else 0), access)
-        try:
-            self._datasets = {path: h5d.open(self._file, path.encode()) for path in streams.columns}
-            self.slabs = [[self._slab(streams, path) for path in paths] for paths in streams.paths]
-        except BaseException:
-            self.close()
-            raise
+    `rows` has the length of each dataset whose stream has left the file.
+    """
 
-    def _slab(self, streams: Streams, path: str) -> Slab:
-        layout, dataset = streams.layouts[path], self._datasets[path]
-        if self._swmr and layout.filters:
-            return TailSlab(layout, dataset, self._file, self._space, streams.filter_pipelines[path])
-        return Slab(layout, dataset, self._file, self._space, live=self._swmr)
+    def __init__(self, lock: Lock, durability: Durability) -> None:
+        self.lock, self.durability = lock, durability
+        self.rows: dict[str, int] = {}
+        self.is_attached = False
+        self._handle: h5f.FileID | None = None
+        self._slabs: dict[OpenStream, list[Slab]] = {}
+
+    def attach(self, streams: Sequence[OpenStream]) -> None:
+        """Have HDF5 open the file, and lead the sinks of `streams` into it."""
+        with phil:
+            try:
+                if streams:
+                    self._space = Space(self.lock.fd, self.lock.path)
+                    self.lock.exclude_readers()
+                    self._handle = self._open()
+                for stream in streams:
+                    slabs = self._slabs[stream] = []
+                    for path in stream.columns:
+                        slabs.append(self._slab(stream, len(slabs), path, h5d.open(self._handle, path.encode())))
+                    stream.sink.bind(slabs)
+            except BaseException:
+                self.detach()
+                raise
+            self.is_attached = True
+
+    def _open(self) -> h5f.FileID:
+        return h5f.open(os.fsencode(self.lock.path), h5f.ACC_RDWR, access_list(h5f.LIBVER_EARLIEST))
+
+    def _slab(self, stream: OpenStream, column: int, path: str, dataset: h5d.DatasetID) -> Slab:
+        return Slab(stream.layouts[path], dataset, self._handle, self._space)
 
     def size(self) -> int:
-        return self._file.get_filesize()
+        return self._handle.get_filesize() if self._handle else os.fstat(self.lock.fd).st_size
 
-    def sync(self) -> None:
-        if not self._swmr:  # in SWMR mode each write has flushed its datasets
-            h5f.flush(self._file)
-            for slabs in self.slabs:
+    def refuse_if_deleted(self) -> None:
+        if is_deleted(self.lock.fd, self.lock.path):
+            message = "the file was deleted or replaced while it was being written, and its rows are gone with it"
+            raise FileNotFoundError(errno.ENOENT, message, self.lock.path)
+
+    def flush(self) -> None:
+        """Needs h5py's lock, as do `seal` and `release_stream`."""
+        if self._handle:
+            flush_file(self._handle, f"flushing {self.lock.path!r}")
+            for slabs in self._slabs.values():
                 for slab in slabs:
                     slab.flushed()
-        if self._fsync:
-            self._reach_device()
 
-    def _reach_device(self) -> None:
-        """Linux reports a failed write-back once and drops the pages, so a second try would succeed falsely."""
-        try:
-            os.fdatasync(self.lock.fd)
-        except OSError as error:
-            self._failed_sync = error.errno or errno.EIO
-        if number := self._failed_sync:
-            message = f"{os.strerror(number)}: rows since the last completed flush may not be on the device"
-            raise OSError(number, message, self.lock.path)
+    def seal(self, stream: OpenStream) -> None:
+        """Leave the datasets of `stream` as they are to stay. This may fail, and more rows may yet follow."""
+        self.flush()
 
-    def finalize(self) -> None:
-        if not self.slabs:
-            return
-        for slabs in self.slabs:
-            for slab in slabs:
-                if isinstance(slab, TailSlab):
-                    slab.seal()
-        self.sync()
-        self.rows = {path: dataset.shape[0] for path, dataset in self._datasets.items()}
+    def release_stream(self, stream: OpenStream) -> None:
+        stream.sink.bind(())
+        for path, slab in zip(stream.columns, self._slabs.pop(stream, ()), strict=False):
+            self.rows[path] = slab.dataset.shape[0]
+            slab.dataset.close()
+
+    def sync(self) -> None:
+        """Bring what is written to the device, where it is of use before the file is closed."""
+
+    def trim(self) -> None:
+        """Make the file as long as HDF5 has allocated, and give back the space that was reserved past that."""
+        with phil:
+            if self._handle:
+                self._space.release(self.size())
+
+    def detach(self) -> None:
+        """Have HDF5 close the file, and keep the lock. May be called again."""
+        with phil:
+            self.is_attached = False
+            for stream in list(self._slabs):
+                self.release_stream(stream)
+            if handle := self._handle:
+                self.trim()
+                self._handle = None
+                handle.close()
 
     def close(self) -> None:
-        """Close the file, and keep the lock. May be called again."""
-        self.slabs = []
-        while self._datasets:
-            self._datasets.popitem()[1].close()
-        if self._file.valid:
-            h5f.flush(self._file)  # settles where the file ends
-            self._space.release(self.size())
-            self._file.close()
-            if self._fsync:
-                os.fsync(self.lock.fd)
+        """`detach`, for good."""
+        self.detach()

@@ -11,11 +11,12 @@ from contextlib import contextmanager
 
 import h5py
 
+from h5fast._format.blocks import Damage
 from h5fast._format.marker import Marker, read_marker
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import JOURNALLED, OPEN_IN_SWMR, find_superblock
-from h5fast._os.locks import is_live
-from h5fast._repair.plan import Damage
+from h5fast._os.files import open_to_read
+from h5fast._os.locks import has_writer, is_live
 from h5fast._repair.survey import survey
 
 ENDLESS = 2**60
@@ -26,7 +27,7 @@ class Reader:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._file = open(path, "rb", buffering=0)  # noqa: SIM115
+        self._file = open_to_read(path)
         self.fd = self._file.fileno()
         self.flags = 0
         self._mended: tuple[object, Overlay] | None = None
@@ -39,13 +40,14 @@ class Reader:
             superblock = find_superblock(overlay)
         except Damage as damage:
             raise OSError(errno.EBADMSG, f"cannot be read: {damage}", self.path) from None
-        self.flags = superblock.flags
-        if self.flags:  # a writer in SWMR mode does not keep the end of the file up to date
+        self.flags, live = superblock.flags, is_live(self.fd)
+        # A writer in SWMR mode does not keep the end of the file up to date, and clears the flags during an edit.
+        if self.flags or (live and superblock.is_modern):
             overlay.pinned, overlay.size = (superblock.offset, superblock.changed(0, ENDLESS)), ENDLESS
-        if self.flags == JOURNALLED and is_live(self.fd):
-            raise OSError(errno.EAGAIN, "is being edited", self.path)
-        if self.flags in (JOURNALLED, OPEN_IN_SWMR) and not is_live(self.fd):
+        if self.flags in (JOURNALLED, OPEN_IN_SWMR) and not live and not has_writer(self.fd):
             overlay = self._as_mended(overlay)
+        elif self.flags == JOURNALLED:
+            raise OSError(errno.EAGAIN, "is being edited", self.path)
         with overlay.open(self.path, "r") as file:
             yield file
 

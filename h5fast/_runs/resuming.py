@@ -1,13 +1,14 @@
 """Readies one existing file, a run or a part, for more rows."""
 
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 
-import h5py
-
-from h5fast._format.journal import edit
-from h5fast._format.marker import Marker
+from h5fast._format.access import may_align
+from h5fast._format.marker import FORMAT, Marker
+from h5fast._os.durability import Durability
 from h5fast._os.locks import Lock
-from h5fast._repair.survey import Survey
+from h5fast._repair.survey import Survey, address_of
+from h5fast._runs.live_file import LiveFile
+from h5fast._runs.open_stream import OpenStream
 from h5fast._runs.streams import Streams
 
 
@@ -18,20 +19,35 @@ def check_resumable(found: Survey, path: str, streams: Streams) -> list[str]:
         raise ValueError(f"{path} is in a format from before SWMR, which a Recorder needs; {advice}")
     with found.plan.overlay.open(path, "r") as file:
         missing = streams.check(file, found.marker)
-        for name in streams.columns:
-            if name not in missing and file[name] not in [file[each] for each in found.growing]:
+        for name in streams.columns.keys() - missing:
+            if address_of(file, name) not in found.growing:
                 raise ValueError(f"{path}: dataset {name!r} is not stored in a way that SWMR can grow; {advice}")
     return missing
 
 
-def add_streams(lock: Lock, marker: Marker | None, streams: Streams, missing: list[str], fsync: bool) -> None:
-    """Create the `missing` datasets, and have the marker list every stream."""
-    known = marker.streams if marker else {}
+def resume_file(
+    lock: Lock,
+    marker: Marker,
+    streams: Streams,
+    missing: list[str],
+    opened: Sequence[OpenStream],
+    durability: Durability,
+    earlier: Mapping[str, int] | None = None,
+) -> LiveFile:
+    """Create the `missing` datasets in a closed file, have its `marker` list every stream, and attach them.
 
-    def change(file: h5py.File) -> None:
-        streams.create(file, missing)
-        old = marker or Marker("run", {})
-        replace(old, streams={**known, **streams.names}, ragged={**old.ragged, **streams.ragged}).store(file)
-
-    if missing or not streams.names.keys() <= known.keys():
-        edit(lock, change, fsync)
+    For a part, `earlier` has the length of each dataset in the parts before it.
+    """
+    file = LiveFile(lock, durability)
+    content = file.view()
+    is_changed = missing or marker.format != FORMAT or not streams.names.keys() <= marker.streams.keys()
+    with content.open(lock.path, "r+" if is_changed else "r") as metadata:
+        file.align = may_align(metadata)  # plain h5py may have made it
+        if is_changed:
+            streams.create(metadata, missing)
+            marker.include(streams.marker())
+            marker.starts = {path: earlier.get(path, 0) for path in marker.ragged} if earlier else {}
+            marker.store(metadata)
+            marker.format, marker.supplements = FORMAT, 0
+    file.reopen(content, opened)
+    return file

@@ -1,138 +1,166 @@
-"""Numbered files: moves the sinks of a pipeline on to the next when one is full."""
+"""Numbered files: moves the streams on to the next when one is full."""
 
-import os
-import re
 import sys
 from collections.abc import Sequence
-from typing import Protocol
 
-from h5fast._append.store import Store
+from h5py._objects import phil
+
 from h5fast._core import PAGE, Sink
-from h5fast._os.signals import signals_deferred
+from h5fast._os.durability import Durability
 from h5fast._runs.open_file import OpenFile
+from h5fast._runs.open_stream import OpenStream
+from h5fast._runs.store import RunStore
 
 
-def split_name(path: str) -> tuple[str, str]:
-    """The stem and suffix that the parts of `path` share."""
-    return os.path.splitext(os.path.basename(path))
+class Series(RunStore):
+    """A part is begun only for a row, so none is empty, and only once the one before is closed and synced.
 
-
-def part_name(stem: str, suffix: str, index: int) -> str:
-    return f"{stem}_{index:06d}{suffix}"
-
-
-def parts_in(folder: str, stem: str, suffix: str) -> dict[int, str]:
-    """The paths of the files that are named like parts, by number, in order."""
-    pattern = re.compile(rf"{re.escape(stem)}_([0-9]{{6}}|[1-9][0-9]{{6,}}){re.escape(suffix)}")
-    matches = filter(None, map(pattern.fullmatch, os.listdir(folder)))
-    return dict(sorted((int(match[1]), os.path.join(folder, match[0])) for match in matches))
-
-
-class PartStore(Protocol):
-    """Where the parts of a series go, and the file that lists them. A call that fails is made again."""
-
-    def begin(self) -> OpenFile:
-        """Open the next part."""
-
-    def end(self, part: OpenFile) -> None:
-        """Take back a part that is closed, but still locked. It may have no rows."""
-
-    def show(self, closing: bool) -> None:
-        """Bring the list up to date."""
-
-    def finish(self) -> None:
-        """Make the last changes to the list. This call alone is not made again."""
-
-    def release(self) -> None:
-        """Let go of the list."""
-
-
-class Series(Store):
-    """A pipeline's store. A part is begun only for a row, so none is empty."""
+    `rows_per_file` counts the rows of the first of `streams` or, if there are none, of all that are added.
+    Subclasses say where the parts go, and keep the file that lists them.
+    """
 
     def __init__(
         self,
-        shelf: PartStore,
-        sinks: Sequence[Sink],
+        durability: Durability,
+        streams: Sequence[OpenStream],
         rows_per_file: int | None,
         bytes_per_file: int | None,
-        part: OpenFile | None = None,
     ) -> None:
-        self._shelf, self._sinks, self._part = shelf, sinks, part
+        super().__init__(durability, streams)
         self._rows_per_file, self._bytes_per_file = rows_per_file, bytes_per_file
-        self._settled, self._ending = True, False
-        sinks[0].period = rows_per_file or 0
-        self._bind()
+        self._counted = streams[0].name if streams else None
+        self._closed_in_part: dict[str, int] = {}  # the rows of the streams that are in the part, and not open
+        self._is_full = False
+        if streams:
+            streams[0].sink.period = rows_per_file or 0
 
-    def _bind(self) -> None:
-        for sink, slabs in zip(self._sinks, self._part.slabs if self._part else (), strict=False):
-            sink.bind(slabs)
+    def _begin_part(self, streams: Sequence[OpenStream]) -> OpenFile:
+        """Make the next part, ready to attach `streams`. This and the next two are called again after a failure."""
+        raise NotImplementedError
 
-    def room(self, sink: Sink, rows: int, row_bytes: float) -> int:
-        return self._room(self._part, sink, rows, row_bytes) if self._settled and self._part else 0
+    def _end_part(self, part: OpenFile) -> None:
+        """Take back a part that is closed, but still locked. It may have no rows."""
+        raise NotImplementedError
 
-    def make_room(self, sink: Sink) -> None:
-        def roll() -> None:
-            if not sink.room:
-                self._move(end=self._settled and self._part is not None, begin=True)
-                sink.room = self.room(sink, 1, 1)
+    def _list_parts(self, closing: bool) -> None:
+        """Bring the list up to date."""
+        raise NotImplementedError
 
-        self.signals.run(roll)
+    def _lacks_file(self) -> bool:
+        return self._is_full or super()._lacks_file()
 
-    def _move(self, *, end: bool, begin: bool, closing: bool = False) -> None:
-        """A full disk can stop this at any step. The next call goes on from there."""
-        with signals_deferred():
-            self._settled, self._ending = False, self._ending or end
-            if self._ending and self._part:
-                self._part.finalize()
-                for sink in self._sinks:
-                    sink.leave_file()
-                self._part.close()
-                self._shelf.end(self._part)
-                self._part = None
-            self._ending = False
-            if begin and not self._part:
-                self._part = self._shelf.begin()
-                self._bind()
-            self._shelf.show(closing)
-            self._settled = True
+    def _counted_rows(self) -> int:
+        rows = self._closed_in_part | {name: stream.sink.length for name, stream in self.streams.items()}
+        return sum(rows.values()) if self._counted is None else rows.get(self._counted, 0)
 
-    def _room(self, part: OpenFile, sink: Sink, rows: int, row_bytes: float) -> int:
-        room = sys.maxsize
-        if self._rows_per_file and sink is self._sinks[0]:
+    def _room_in_file(self, sink: Sink, rows: int, row_bytes: float) -> int:
+        assert self.file
+        room, counted = sys.maxsize, self.streams.get(self._counted) if self._counted is not None else None
+        if self._rows_per_file and self._counted is None:
+            room = min(rows, max(0, self._rows_per_file - self._counted_rows()))
+        elif self._rows_per_file and counted and sink is counted.sink:
             room = max(0, self._rows_per_file - sink.length)
         if self._bytes_per_file:
-            # Whole chunks of the widest column: a part-filled one takes as much room as a full one.
-            layouts, free = [slab.layout for slab in sink.slabs], self._bytes_per_file - part.size()
-            band = max(layouts, key=lambda layout: layout.row_bytes).chunks[0]
-            fits = int(free / max(row_bytes, 1e-6))
-            least = -sink.length % band if any(each.length for each in self._sinks) else band
-            # Later rows may compress worse, and other streams take room too.
-            worst = sum(2 * layout.row_bytes + PAGE / layout.chunks[0] for layout in layouts)
-            sure = int(free / worst) if len(self._sinks) == 1 else 0
-            room = min(room, max((sink.length + fits) // band * band - sink.length, least), max(rows, sure))
+            room = min(room, self._room_in_bytes(self._bytes_per_file - self.file.size(), sink, rows, row_bytes))
+        self._is_full = not room
         return room
 
+    def _room_in_bytes(self, free: int, sink: Sink, rows: int, row_bytes: float) -> int:
+        layouts = [slab.layout for slab in sink.slabs]
+        fits, is_ragged = int(free / max(row_bytes, 1e-6)), any(layout.rule.ragged for layout in layouts)
+        # Whole chunks of the widest column: a part-filled one takes as much room as a full one.
+        band = 1 if is_ragged else max(layouts, key=lambda layout: layout.row_bytes).chunks[0]
+        has_rows = any(self._closed_in_part.values()) or any(each.sink.length for each in self.streams.values())
+        least = -sink.length % band if has_rows else band
+        # Later rows may compress worse or be longer, and other streams take room too.
+        worst = sum(2 * layout.row_bytes + PAGE / layout.chunks[0] for layout in layouts)
+        sure = int(free / worst) if len(self.streams) == 1 and not is_ragged else 0
+        return min(max((sink.length + fits) // band * band - sink.length, least), max(rows, sure))
+
+    def _provide_file(self) -> None:
+        """A full disk can stop this at any step. The next call goes on from there."""
+        if not self._lacks_file():
+            return
+        if self._is_full:
+            self._close_part()
+        streams = list(self.streams.values())
+        if self.file is None:
+            self.use(self._begin_part(streams))
+            assert self.file
+            self.file.attach(streams)
+        elif not self.file.is_attached:
+            self._attach_again()
+        self._after_rollover()
+
+    def _attach_again(self) -> None:
+        assert self.file
+        self.file.attach(list(self.streams.values()))
+
+    def _after_rollover(self) -> None:
+        self._list_parts(closing=False)
+
+    def _close_part(self) -> None:
+        if part := self.file:
+            with phil:
+                self._is_full = True
+                self._seal_file()
+                for stream in self.streams.values():
+                    stream.sink.leave_file()
+            self._settle_file()
+            part.close()
+            part.refuse_if_deleted()
+            self._end_part(part)
+            with phil:
+                self.file, self._closed_in_part = None, {}
+            part.lock.release()
+            self._write_behind.leave(evict=True)
+        self._is_full = False
+
+    def _settle_file(self) -> None:
+        super()._settle()
+
+    def _settle(self) -> None:
+        if self._is_full:
+            self._close_part()
+        self._settle_file()
+
     def flush(self) -> None:
+        super().flush()
         # With other streams the part stays open for their rows, until the first has one more.
-        full = len(self._sinks) == 1 and self._sinks[0].length >= (self._rows_per_file or sys.maxsize)
-        if full or not self._settled:
-            self._move(end=full, begin=False)
-        if self._part:
-            self._part.sync()
+        if self.file and list(self.streams) == [self._counted] and not self._closed_in_part:
+            self._is_full |= self._counted_rows() >= (self._rows_per_file or sys.maxsize)
+
+    def after_flush(self, asked: bool) -> None:
+        super().after_flush(asked)
+        if self._is_full or self._is_list_behind():
+            self._catch_up(asked)
+
+    def _is_list_behind(self) -> bool:
+        raise NotImplementedError
+
+    def _catch_up(self, asked: bool) -> None:
+        with self.exclusively():
+            if not self.is_finished:
+                self._tick()
+
+    def _tick(self) -> None:
+        if self._is_full:
+            self._close_part()
+        self._list_parts(closing=False)
+
+    def retire(self, sink: Sink) -> None:
+        name = next(name for name, stream in self.streams.items() if stream.sink is sink)
+        super().retire(sink)
+        self._closed_in_part[name] = sink.length
 
     def finalize(self) -> None:
-        self.signals.run(lambda: self._move(end=True, begin=False, closing=True))
+        with self.exclusively():
+            if not self.is_finished:
+                self._close_part()
+                self._list_parts(closing=True)
 
     def finish(self) -> None:
-        if self._part is not None:
-            self._part.close()
-        self._shelf.finish()
-
-    def release(self) -> None:
-        try:
-            if self._part is not None:
-                with self._part.lock:
-                    self._part.close()
-        finally:
-            self._shelf.release()
+        with self.exclusively():
+            self.is_finished = True
+            if self.file:  # `finalize` has failed, and the rows that remain were discarded
+                self.file.close()

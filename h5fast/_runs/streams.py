@@ -12,30 +12,30 @@ from h5fast._append.stored import layout_of, stored_columns
 from h5fast._description import check_match
 from h5fast._format.marker import Marker, join
 from h5fast._format.overlay import Overlay
-from h5fast._runs.filter_pipeline import FilterPipeline
+from h5fast._runs.open_stream import OpenStream
 from h5fast._values.layout import Layout
 
 Hook = Callable[[h5py.File], object]
 
 
 class Streams:
-    """`columns`, `layouts` and `filter_pipelines` are by dataset path. Holds a file in memory until `close`.
+    """`columns` and `layouts` are by dataset path. It holds a file in memory until `close`, for the checks.
 
     They describe what is stored: a ragged column is there as its values, and its index as a column of its own.
     `ragged` leads from the path of such values to that of their index, and to the form of their rows.
     """
 
-    def __init__(self, streams: Mapping[str, Column | Mapping[str, Column]]) -> None:
+    def __init__(self, streams: Mapping[str, Column | Mapping[str, Column]] | None) -> None:
+        self._keys = () if streams is None else column_names(streams)
         self.names: dict[str, list[str] | None] = {}
         self.columns: dict[str, Column] = {}
         self.paths: list[list[str]] = []  # of each stream's datasets: one for each column, then the indexes
         self.ragged: dict[str, list[str]] = {}
         self._datasets: dict[str, str] = {}  # how messages name each path that is taken
         self._groups: dict[str, str] = {}  # a dataset within each
-        for key in column_names(streams):
-            self._add(key, streams[key])
+        for key, stream in streams.items() if streams else ():
+            self._add(key, stream)
         self.layouts: dict[str, Layout] = {}
-        self.filter_pipelines: dict[str, FilterPipeline] = {}
         self._scratch = memory_file()
         try:
             for path, column in self.columns.items():
@@ -49,7 +49,28 @@ class Streams:
             del self._scratch[path]
         model = create(self._scratch, path, column)
         self.columns[path], self.layouts[path] = column, layout_of(model, column)
-        self.filter_pipelines[path] = FilterPipeline(model, self.layouts[path])
+
+    def refuse_unrecordable(self) -> None:
+        """A Recorder writes a column with filters by single chunks, and HDF5 overruns its stack on some."""
+        for path, layout in self.layouts.items():
+            if layout.filters and not layout.by_chunk:
+                raise TypeError(f"column {path!r}: expected rows of at most 30 axes in a column with filters")
+
+    def marker(self, kind: str = "run") -> Marker:
+        """That of a new file with just these streams."""
+        return Marker(kind, dict(self.names), ragged=dict(self.ragged))
+
+    def opened(self) -> list[OpenStream]:
+        """Call this after `check`, which takes the chunks of existing datasets over."""
+        return [
+            OpenStream(
+                key,
+                Marker("", {name: columns}, "", {path: self.ragged[path] for path in paths if path in self.ragged}),
+                {path: self.columns[path] for path in paths},
+                {path: self.layouts[path] for path in paths},
+            )
+            for key, (name, columns), paths in zip(self._keys, self.names.items(), self.paths, strict=True)
+        ]
 
     def _add(self, key: str, stream: Any) -> None:
         if not isinstance(stream, Column | Mapping):
@@ -84,20 +105,22 @@ class Streams:
         self._datasets[path] = what
         self._groups |= dict.fromkeys(groups, what)
 
-    def image(self, path: str, marker: Marker | None, setup: Hook | None, libver: int = h5f.LIBVER_V110) -> bytes:
+    def new_file(self, path: str, marker: Marker | None, setup: Hook | None, libver: int = h5f.LIBVER_V110) -> Overlay:
         """A new file with every stream empty. Made in memory, it is safe from a kill and a full disk."""
         overlay = Overlay()
-        with overlay.open(path, "w", libver) as file:
+        with overlay.editing(path, "w", libver) as file:
             self.create(file, self.columns)
             if setup:
                 setup(file)
-            for name in self.columns:
-                if not file or name not in file or len(file[name]):
-                    raise ValueError(f"setup must leave the file open, and {name!r} in place and empty")
+            if not file:
+                raise ValueError("setup must leave the file open")
+            for name in self.columns if setup else ():
+                if name not in file or len(file[name]):
+                    raise ValueError(f"setup must leave {name!r} in place and empty")
                 self._check_stored(file[name], name)
             if marker:
                 marker.store(file)
-        return overlay.image()
+        return overlay
 
     def create(self, file: h5py.File, paths: Iterable[str]) -> None:
         for path in paths:
@@ -125,14 +148,15 @@ class Streams:
     def check(self, file: h5py.File, marker: Marker | None) -> list[str]:
         """Refuse a file whose streams differ from these. Returns the datasets that it lacks."""
         missing = []
-        known = marker.streams if marker else {}
-        owners = {path: stream for stream in known for path in marker.datasets(stream)} if marker else {}
+        known, owners = (marker.streams, marker.owners) if marker else ({}, {})
         for (stream, names), paths in zip(self.names.items(), self.paths, strict=True):
             present = [path for path in paths if path in file]
-            if stream in known and sorted(known[stream] or ()) != sorted(names or ()):
+            # An edit may have removed a stream, and then its name is free.
+            is_known = marker is not None and stream in known and any(path in file for path in marker.datasets(stream))
+            if is_known and sorted(known[stream] or ()) != sorted(names or ()):
                 raise ValueError(f"stream {stream!r}: expected the columns {names}, found {known[stream]}")
             for path in paths:
-                if marker and stream in known and marker.ragged.get(path) != self.ragged.get(path):
+                if marker and is_known and marker.ragged.get(path) != self.ragged.get(path):
                     expected, found = (_form(each.get(path)) for each in (self.ragged, marker.ragged))
                     raise ValueError(f"column {path!r}: expected {expected}, found {found}")
                 if owners.get(path, stream) != stream:
@@ -147,9 +171,8 @@ class Streams:
             lengths = {path: len(file[path]) for path in paths if path not in self.ragged}
             if len(set(lengths.values())) > 1:
                 raise ValueError(f"stream {stream!r}: expected columns of equal length, found {lengths}")
-            if marker is None or marker.kind == "run":  # a part's index also counts the values of earlier parts
-                for path in self.ragged.keys() & paths:
-                    _check_last_end(file[path], file[self.ragged[path][0]])
+            for path in self.ragged.keys() & paths if marker is None or marker.kind != "master" else ():
+                _check_last_end(file[path], file[self.ragged[path][0]], marker.starts.get(path, 0) if marker else 0)
         return missing
 
     def close(self) -> None:
@@ -172,7 +195,7 @@ def _form(ragged: list[str] | None) -> str:
     return f"{content} with the index {ragged[0]!r}"
 
 
-def _check_last_end(values: h5py.Dataset, index: h5py.Dataset) -> None:
-    end = int(index[-1]) if len(index) else 0
+def _check_last_end(values: h5py.Dataset, index: h5py.Dataset, start: int) -> None:
+    end = int(index[-1]) - start if len(index) else 0
     if end != len(values):
         raise ValueError(f"dataset {values.name!r}: expected {end} values, as {index.name!r} says, found {len(values)}")

@@ -1,9 +1,11 @@
 """Masters: files whose virtual datasets show several parts as one."""
 
 import errno
+import functools
+import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import h5py
 import numpy as np
@@ -11,36 +13,47 @@ from h5py import h5d, h5p, h5s
 
 from h5fast._format.marker import Marker
 from h5fast._format.overlay import Overlay
+from h5fast._os.files import is_present
 from h5fast._runs.reading import Reader
 from h5fast._runs.tree import copy_tree
+from h5fast._values.conventions import FILL_VALUE
 
 # A reader keeps each part open, and past its limit on open files, often 1,024, reads the rest as fill.
 MANY_PARTS = 500
 
 Parts = Sequence[tuple[str, Mapping[str, int]]]  # each part's path from the master, and its datasets' rows
+# For each dataset: a creation list that maps the first parts, how many those are, and their rows.
+Mappings = dict[str, tuple[h5p.PropDCID, int, int]]
 
 
-def master_image(model: h5py.File, path: str, marker: Marker, parts: Parts, interleave: bool = False) -> bytes:
+def master_image(
+    model: h5py.File,
+    path: str,
+    marker: Marker,
+    parts: Parts,
+    interleave: bool = False,
+    mappings: Mappings | None = None,
+) -> bytes:
     """A master for `path`, with the metadata of `model` and the marker's datasets made virtual.
 
-    `model` lies in the folder of the first part.
+    `model` lies in the folder of the first part. `mappings` keeps the work for the next call, with more parts.
     """
     overlay, folder = Overlay(), os.path.dirname(parts[0][0]) if parts else ""
-    joined = [name for name in marker.all_datasets() if name in model]
+    joined = dict.fromkeys(name for name in marker.all_datasets() if name in model)
     # The model's own virtual datasets name their sources from its folder, so from another they are read through it.
     relayed = [name for name in _virtual_names(model) if name not in joined] if folder else []
 
     def make(name: str) -> h5py.Dataset:
-        creation = _creation(model[name])
         if name in joined:
-            space = _map_rows(creation, model[name].shape[1:], name, parts, interleave)
+            creation, space = _map_rows({} if mappings is None else mappings, model[name], name, parts, interleave)
         else:
+            creation = _creation(model[name])
             space = h5s.create_simple(model[name].shape)
             _map(creation, space, parts[0][0], name, space)
         return h5py.Dataset(h5d.create(master.id, None, model[name].id.get_type().copy(), space, dcpl=creation))
 
     with overlay.open(path, "w") as master:
-        copy_tree(model, master, relayed + joined, make, folder)
+        copy_tree(model, master, [*relayed, *joined], make, folder)
         marker.store(master)
     return overlay.image()
 
@@ -50,17 +63,23 @@ def _creation(model: h5py.Dataset) -> h5p.PropDCID:
     creation.set_layout(h5d.VIRTUAL)
     creation.set_obj_track_times(False)
     creation.set_attr_creation_order(model.id.get_create_plist().get_attr_creation_order())
-    if model.dtype.kind == "f":  # what a missing part reads as
+    # The fill value is what a missing part reads as.
+    if FILL_VALUE in model.attrs and model.dtype.kind in "iufcb":
+        creation.set_fill_value(np.array(model.fillvalue, model.dtype))
+    elif model.dtype.kind == "f":
         creation.set_fill_value(np.array(np.nan, model.dtype))
     return creation
 
 
-def _map_rows(creation: h5p.PropDCID, dims: tuple[int, ...], name: str, parts: Parts, interleave: bool) -> h5s.SpaceID:
-    """Map the rows of every part, and return the space of them all."""
+def _map_rows(
+    mappings: Mappings, model: h5py.Dataset, name: str, parts: Parts, interleave: bool
+) -> tuple[h5p.PropDCID, h5s.SpaceID]:
+    """A creation list that maps the rows of every part, and the space of them all."""
+    dims = model.shape[1:]
     zeros, ones = (0,) * len(dims), (1,) * len(dims)
-    space = h5s.create_simple((sum(rows.get(name, 0) for _, rows in parts), *dims))
-    start = 0
-    for turn, (file, rows) in enumerate(parts):
+    creation, done, start = mappings.pop(name) if name in mappings else (_creation(model), 0, 0)
+    space = h5s.create_simple((start + sum(rows.get(name, 0) for _, rows in parts[done:]), *dims))
+    for turn, (file, rows) in enumerate(parts[done:], done):
         if not (count := rows.get(name, 0)):
             continue
         if interleave:
@@ -71,7 +90,8 @@ def _map_rows(creation: h5p.PropDCID, dims: tuple[int, ...], name: str, parts: P
         _map(creation, space, file, name, h5s.create_simple((count, *dims)))
         start += count
     space.select_all()
-    return space
+    mappings[name] = creation, len(parts), start
+    return creation, space
 
 
 def _map(creation: h5p.PropDCID, space: h5s.SpaceID, file: str, name: str, source: h5s.SpaceID) -> None:
@@ -82,14 +102,23 @@ def _map(creation: h5p.PropDCID, space: h5s.SpaceID, file: str, name: str, sourc
 
 def source_files(path: str) -> list[str]:
     """Every file that the virtual datasets in `path` read, through other masters too."""
-    found = [path]
-    for master in found:
-        if not os.path.exists(master):
-            continue
-        with Reader(master) as reader, reader.look() as file:
-            sources = [os.path.normpath(os.path.join(os.path.dirname(master), name)) for name in _sources(file)]
-        found += [source for source in dict.fromkeys(sources) if source not in found]
-    return found[1:]
+    if not is_present(path):
+        return []
+    with Reader(path) as reader, reader.look() as file:
+        return sources_of(file, path)
+
+
+def sources_of(file: h5py.File, path: str) -> list[str]:
+    """`source_files`, for a file that is open."""
+    found = dict.fromkeys([path, *_sources(file, path)])
+    pending = list(found)[1:]
+    for source in pending:
+        if is_present(source):
+            with Reader(source) as reader, reader.look() as other:
+                more = [each for each in dict.fromkeys(_sources(other, source)) if each not in found]
+            found |= dict.fromkeys(more)
+            pending += more
+    return pending
 
 
 def _virtual_names(file: h5py.File) -> list[str]:
@@ -98,12 +127,27 @@ def _virtual_names(file: h5py.File) -> list[str]:
     return names
 
 
-def _sources(file: h5py.File) -> list[str]:
-    names: list[str] = []
-    for dataset in _virtual_names(file):
-        creation = file[dataset].id.get_create_plist()
-        names += map(creation.get_virtual_filename, range(creation.get_virtual_count()))
-    return [name.replace("%%", "%") for name in names if name != "." and "%b" not in name.replace("%%", "")]
+def _sources(file: h5py.File, path: str) -> list[str]:
+    names = [source for dataset in _virtual_names(file) for source, _ in mapped_rows(file[dataset])]
+    return [os.path.normpath(os.path.join(os.path.dirname(path), name)) for name in names]
+
+
+def mapped_rows(dataset: h5py.Dataset) -> list[tuple[str, Callable[[], int]]]:
+    """The other files that a virtual dataset reads, each with a function that gives how many rows it takes from it."""
+    creation, found = dataset.id.get_create_plist(), []
+    for index in range(creation.get_virtual_count()):
+        try:
+            name = creation.get_virtual_filename(index)
+        except UnicodeDecodeError as error:
+            name = os.fsdecode(bytes(error.object))
+        if name != "." and "%b" not in name.replace("%%", ""):
+            found.append((name.replace("%%", "%"), functools.partial(_rows_in_mapping, creation, index)))
+    return list(found)
+
+
+def _rows_in_mapping(creation: h5p.PropDCID, index: int) -> int:
+    space = creation.get_virtual_vspace(index)
+    return space.get_select_npoints() // math.prod(space.shape[1:])
 
 
 def missing_parts(path: str, missing: Sequence[str]) -> FileNotFoundError:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from h5fast._values.layout import Layout
 
-_UNUSED_IDS = range(65535, 65535 - 32, -1)  # from the range that HDF5 keeps for private use; it allows 32 filters
+# From the range that HDF5 keeps for private use; it allows 32 filters. Not 65535, whose bytes are those of no address.
+_UNUSED_IDS = range(0xE5A0, 0xE5A0 + 32)
 
 
 class FilterPipeline:
@@ -75,7 +76,7 @@ class FilterPipeline:
         h5f.flush(file)
         image = file.get_file_image()
         for old, new in changes:
-            image = new.join(image.rsplit(old, 1))
+            image = image.replace(old, new, 1)  # the filters come before the chunk's size, which could look alike
         return image
 
 

@@ -2,11 +2,14 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.buffer cimport PyBUF_READ
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from cpython.complex cimport PyComplex_ImagAsDouble, PyComplex_RealAsDouble
 from cpython.dict cimport PyDict_Next
 from cpython.exc cimport PyErr_CheckSignals, PyErr_Occurred
+from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
+from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from cpython.slice cimport PySlice_GetIndicesEx
@@ -25,7 +28,7 @@ from collections.abc import Iterable, Iterator
 from operator import length_hint
 from queue import Empty, SimpleQueue
 from threading import get_ident
-from time import monotonic
+from time import monotonic, sleep
 
 import h5py.defs
 import numpy as np
@@ -34,6 +37,7 @@ from h5py._objects import phil
 from isal import isal_zlib
 
 from h5fast._errors import BufferFullError, DatasetFullError
+from h5fast._os.waiting import h5py_unlocked
 from h5fast._values.chunk import Chunk, payloads, unfiltered_rows
 
 cnp.import_array()
@@ -65,6 +69,7 @@ include "chunks/encoder.pxi"
 include "write/block.pxi"
 include "write/failures.pxi"
 include "write/slab.pxi"
+include "write/progress.pxi"
 include "write/tail.pxi"
 include "write/sink.pxi"
 

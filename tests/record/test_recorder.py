@@ -47,7 +47,7 @@ def test_streams_and_hooks(path):
         assert (file["entry"].attrs["title"], file["entry/end"][()]) == ("naïve", b"now")
         assert file["entry/détecteur/time"].attrs["units"] == "s"
         same(file["entry/détecteur/frame"], [np.eye(2)])
-        assert json.loads(file.attrs["h5fast"])["format"] == 1
+        assert json.loads(file.attrs["h5fast"])["format"] == 2
     same(dumped(path, "entry/détecteur/time", "f8"), [0.5])
 
 

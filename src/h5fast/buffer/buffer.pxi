@@ -276,8 +276,8 @@ cdef class Buffer(Queue):
         self.check()
         if not count:
             return 0
-        if not self.signals.threads and self.signals.paused_by is None:
-            self.drain(self.queued_rows)
+        if not self.signals.threads:
+            self.drain(self.queued_rows, wait=False)
             self.check()
         pieces = self.divide(batch, &head, &tail)
         borrows = pieces and (<Block>pieces[0]).borrowed
@@ -476,8 +476,12 @@ cdef class Buffer(Queue):
 
         The call's rows, `first` to `stop`, are accepted: a failure to write them is for the next call.
         """
+        cdef Py_ssize_t copies = self.charged
+        cdef Block block
+        for block in borrowed:
+            copies += block.nbytes
         try:
-            self.drain(target)
+            self.drain(target, wait=copies > self.budget)
         except Exception as error:
             # Without workers the next call tries again itself, but a signal handler's error would not recur.
             if self.signals.threads or not getattr(error, "errno", None):

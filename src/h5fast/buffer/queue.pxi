@@ -73,8 +73,11 @@ cdef class Queue:
                 return True
         return False
 
-    cdef int commit(self) except -1:
-        """Write the blocks at the head that are ready. If the file takes no more, have its owner make room."""
+    cdef bint commit(self, bint wait=True) except -1:
+        """Write the blocks at the head that are ready. If the file takes no more, have its owner make room.
+
+        Returns false if that would wait for the device, and the caller need not `wait`.
+        """
         cdef Block block
         cdef bint is_full = False
         self.signals.enter()
@@ -93,9 +96,11 @@ cdef class Queue:
                 self.signals.notify()
         finally:
             self.signals.leave()
-        if is_full:  # outside the turn, as this may wait for the device
-            store.make_room(self.sink)
-        return self.signals.wake() if self.blocks else 0
+        if is_full and not store.make_room(self, wait):  # outside the turn
+            return False
+        if self.blocks:
+            self.signals.wake()
+        return True
 
     cdef bint write_what_fits(self, Block block) except -1:
         """Returns whether that was all of `block`."""
@@ -113,16 +118,19 @@ cdef class Queue:
             sink.room = room - count
         return True
 
-    cdef int drain(self, Py_ssize_t target) except -1:
-        """Work until the sink has written `target` rows."""
+    cdef int drain(self, Py_ssize_t target, bint wait=True) except -1:
+        """Work until the sink has written `target` rows; or, unless it must `wait`, until the file is not to be had."""
         cdef Block head, awaited = None
         cdef double since = 0
         while self.blocks and self.sink.written < target:
             head = self.blocks[0]
             if self.signals.paused_by is not None:
+                if not wait:
+                    break
                 self.signals.await_resume()
             elif head.ready:
-                self.commit()
+                if not self.commit(wait):
+                    break
             elif not self.encode_next():
                 if head is not awaited:
                     awaited, since = head, monotonic()
@@ -146,6 +154,11 @@ cdef class Queue:
         except Exception as error:
             self.report(error)
             return False
+
+    @property
+    def has_rows(self):
+        """Whether any block waits to be written."""
+        return bool(self.blocks)
 
     @property
     def failed(self):

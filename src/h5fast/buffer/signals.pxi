@@ -16,6 +16,7 @@ cdef class WorkerSignals:
     cdef readonly object paused_by  # a thread's ident, or None
     cdef readonly object jobs
     cdef readonly set workers
+    cdef unsigned long busy_thread
     cdef object timeout
     cdef object news
     cdef int waiting
@@ -35,10 +36,14 @@ cdef class WorkerSignals:
     cdef int enter(self) except -1:
         """Take the turn at the file."""
         lock()
-        if self.busy:  # h5py's lock is reentrant, so the one in the way is this very thread
+        while self.busy:
             unlock()
-            raise RuntimeError("reentrant call: this thread is in the middle of a write to the same file")
-        self.busy = True
+            if self.busy_thread == PyThread_get_thread_ident():  # h5py's lock is reentrant
+                raise RuntimeError("reentrant call: this thread is in the middle of a write to the same file")
+            with h5py_unlocked():  # a signal handler has interrupted that turn, and waits for the device
+                sleep(0.001)
+            lock()
+        self.busy, self.busy_thread = True, PyThread_get_thread_ident()
         return 0
 
     cdef int leave(self) except -1:
@@ -65,9 +70,9 @@ cdef class WorkerSignals:
         self.refuse_own_pause()
         self.paused_by = get_ident()
 
-    def resume(self):
+    def resume(self, bint anyones=False):
         """End this thread's pause, if it has one."""
-        if self.paused_by == get_ident():
+        if anyones or self.paused_by == get_ident():
             self.paused_by = None
             self.notify()
             for _ in range(self.threads):
@@ -78,12 +83,13 @@ cdef class WorkerSignals:
             raise RuntimeError("this thread is inside an edit of the run, which must end before anything is written")
         return 0
 
-    cdef int await_resume(self) except -1:
-        """Wait a moment for a pause to end, unless it cannot end while this thread waits."""
+    cpdef int await_resume(self) except -1:
+        """Wait a moment for another thread's pause to end."""
         self.refuse_own_pause()
-        if self.paused_by is not None and phil._is_owned():
-            raise RuntimeError("another thread is editing the run, and needs h5py's lock, which this one holds")
-        return 0 if self.paused_by is None else self.wait(0.1)
+        if self.paused_by is not None:
+            with h5py_unlocked():
+                self.wait(0.1)
+        return 0
 
     cpdef int wait(self, double seconds) except -1:
         """Sleep until some block moves on, or for `seconds`. May return early."""

@@ -29,6 +29,7 @@ bind(&h5.H5Eset_auto2, "H5Eset_auto2")
 bind(&h5.H5Ewalk2, "H5Ewalk2")
 bind(&h5.H5Fflush, "H5Fflush")
 bind(&h5.H5Fget_filesize, "H5Fget_filesize")
+bind(&h5.H5Fincrement_filesize, "H5Fincrement_filesize")
 bind(&h5.H5Iget_name, "H5Iget_name")
 bind(&h5.H5Iinc_ref, "H5Iinc_ref")
 bind(&h5.H5Oget_info_by_name, f"H5Oget_info_by_name{2 if h5py.version.hdf5_version_tuple < (1, 12) else 3}")
@@ -36,6 +37,7 @@ bind(&h5.H5Pget_chunk_opts, "H5Pget_chunk_opts")
 bind(&h5.H5Pget_driver_info, "H5Pget_driver_info")
 bind(&h5.H5Pget_fill_value, "H5Pget_fill_value")
 bind(&h5.H5Pget_filter2, "H5Pget_filter2")
+bind(&h5.H5Pset, "H5Pset")
 bind(&h5.H5Sclose, "H5Sclose")
 bind(&h5.H5Sget_simple_extent_dims, "H5Sget_simple_extent_dims")
 bind(&h5.H5Sselect_hyperslab, "H5Sselect_hyperslab")
@@ -168,3 +170,21 @@ def fill_bytes(creation, memory_type):
     finally:
         unlock()
     return bytes(value)
+
+
+def open_in_swmr(bytes path, access):
+    """Open a file to write in SWMR mode, although its superblock says that it is open already.
+
+    What lies past its recorded end stays as it is: HDF5 allocates from the real end on. Both calls are h5clear's.
+    """
+    cdef uint32_t true = 1  # HDF5's bool has one byte or four
+    lock()
+    try:
+        if h5.H5Pset(access.id, "clear_status_flags", &true) < 0:
+            raise_error(os.fsdecode(path))
+        file = h5py.h5f.open(path, h5py.h5f.ACC_RDWR | h5py.h5f.ACC_SWMR_WRITE, access)
+        if h5.H5Fincrement_filesize(file.id, 0) < 0:
+            raise_error(os.fsdecode(path))
+        return file
+    finally:
+        unlock()

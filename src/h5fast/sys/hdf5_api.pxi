@@ -50,6 +50,7 @@ ctypedef struct Functions:
     herr_t (*H5Ewalk2)(hid_t, int, H5E_walk2_t, void*) noexcept nogil
     herr_t (*H5Fflush)(hid_t, int) noexcept nogil
     herr_t (*H5Fget_filesize)(hid_t, hsize_t*) noexcept nogil
+    herr_t (*H5Fincrement_filesize)(hid_t, hsize_t) noexcept nogil
     Py_ssize_t (*H5Iget_name)(hid_t, char*, size_t) noexcept nogil
     int (*H5Iinc_ref)(hid_t) noexcept nogil
     herr_t (*H5Oget_info_by_name)(hid_t, const char*, void*, unsigned, hid_t) noexcept nogil
@@ -57,6 +58,7 @@ ctypedef struct Functions:
     const void* (*H5Pget_driver_info)(hid_t) noexcept nogil
     herr_t (*H5Pget_fill_value)(hid_t, hid_t, void*) noexcept nogil
     int (*H5Pget_filter2)(hid_t, unsigned, unsigned*, size_t*, unsigned*, size_t, char*, unsigned*) noexcept nogil
+    herr_t (*H5Pset)(hid_t, const char*, const void*) noexcept nogil
     herr_t (*H5Sclose)(hid_t) noexcept nogil
     int (*H5Sget_simple_extent_dims)(hid_t, hsize_t*, hsize_t*) noexcept nogil
     herr_t (*H5Sselect_hyperslab)(

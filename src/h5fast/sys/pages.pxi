@@ -10,18 +10,27 @@ PAGE = PAGE_BYTES
 
 
 cdef class Pages:
-    """`pinned`, an offset and bytes, covers the file without freezing the rest of that page."""
+    """`pinned`, an offset and bytes, covers the file without freezing the rest of that page.
+
+    HDF5 opens the targets of external links and virtual datasets with the same driver, and so would find this
+    very file. It reads a superblock only as it opens a file, so once `superblock_at` is set, such a read gets
+    zeros, and sets `strayed`. `writes` has the offset, the size and the first bytes of each write by HDF5.
+    """
 
     cdef int fd
     cdef public object size
     cdef readonly dict pages
     cdef public tuple pinned
+    cdef public Py_ssize_t superblock_at
+    cdef readonly bint strayed
+    cdef readonly list writes
     cdef object position
 
     def __init__(self, fd=None):
         self.fd = -1 if fd is None else fd
         self.size = 0 if fd is None else os.fstat(fd).st_size
         self.pages, self.pinned, self.position = {}, (0, b""), 0
+        self.superblock_at, self.writes = -1, []
 
     def get(self, start, Py_ssize_t size):
         """`size` bytes from `start`, with zeros past the end."""
@@ -66,11 +75,15 @@ cdef class Pages:
         return self.position
 
     def readinto(self, unsigned char[:] buffer not None):
-        if buffer.shape[0]:
+        if self.position <= self.superblock_at:
+            buffer[:], self.strayed = 0, True
+        elif buffer.shape[0]:
             self.read(self.position, <char*>&buffer[0], buffer.shape[0])
 
     def write(self, data):
-        self.put(self.position, memoryview(data))
+        view = memoryview(data)
+        self.put(self.position, view)
+        self.writes.append((self.position, len(view), bytes(view[:4])))
 
     def truncate(self, size):
         self.size = size

@@ -1,0 +1,34 @@
+"""The settings by which HDF5 manages a file's free space, which matter in files that plain h5py has made."""
+
+from h5fast._format.blocks import UNDEFINED, Blocks, Damage, is_sound, number
+from h5fast._format.header import FILE_SPACE, Message, read_header
+from h5fast._format.superblock import Superblock
+
+PAGED = 1  # the strategy
+_WHAT = "the extension of the superblock"
+
+
+def _settings(blocks: Blocks, superblock: Superblock) -> tuple[bytes, Message] | None:
+    """The message, in its version 1, and the block that holds it."""
+    header = read_header(blocks, superblock.extension, _WHAT) if superblock.extension != UNDEFINED else None
+    if header is None or (message := header.messages.get(FILE_SPACE)) is None or number(message.data, 0, 1) != 1:
+        return None
+    if not is_sound(header.blocks[message.block]):
+        raise Damage(f"{_WHAT} has a wrong checksum")
+    return header.blocks[message.block], message
+
+
+def round_end(blocks: Blocks, superblock: Superblock, end: int) -> int:
+    """The first place from `end` on where the file may end: a paged one must end with a whole page."""
+    found = _settings(blocks, superblock)
+    page = number(found[1].data, 11) if found and number(found[1].data, 1, 1) == PAGED else 1
+    if not 0 < page <= 2**30:
+        raise Damage(f"{_WHAT} is malformed")
+    return end + -(end - blocks.base) % page
+
+
+def stop_keeping_free_space(blocks: Blocks, superblock: Superblock) -> None:
+    """Turn `fs_persist` off. HDF5 saves its list of free space only at close, so after a crash it names live rows."""
+    if (found := _settings(blocks, superblock)) and number(found[1].data, 2, 1):
+        block, message = found
+        blocks.rewrite(message.block, block[: message.offset + 2] + b"\0" + block[message.offset + 3 : -4])

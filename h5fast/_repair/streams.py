@@ -1,0 +1,52 @@
+"""Makes the datasets of each stream agree: columns of one length, and no value past the last index."""
+
+import bisect
+from collections.abc import Iterator
+
+import h5py
+
+from h5fast._format.header import Growing
+from h5fast._format.marker import Marker
+from h5fast._repair.headers import shorten
+from h5fast._repair.plan import Plan
+
+_WHY = "the length of its stream"
+
+
+def level(plan: Plan, marker: Marker, datasets: dict[str, Growing]) -> None:
+    """A crash between the flushes of two columns leaves the first with rows that the second lacks."""
+    for stream in marker.streams:
+        names = [name for name in marker.datasets(stream) if name in datasets and name not in marker.ragged]
+        length = min((datasets[name].length for name in names), default=0)
+        for name in names:
+            datasets[name] = shorten(plan, datasets[name], name, length, _WHY)
+
+
+def ragged_lengths(file: h5py.File, marker: Marker, datasets: dict[str, Growing]) -> dict[str, int]:
+    """For the datasets of streams with ragged columns, the lengths that hold whole rows only."""
+    lengths: dict[str, int] = {}
+    for stream in marker.streams:
+        names = marker.datasets(stream)
+        ragged = [name for name in names if name in marker.ragged]
+        if not ragged or any(name not in datasets for name in names):
+            continue
+        indexes = {name: file[marker.ragged[name][0]] for name in ragged}
+        starts = {name: marker.starts.get(name, 0) for name in ragged}
+        rows = min(bisect.bisect_right(indexes[name], starts[name] + datasets[name].length) for name in ragged)
+        lengths |= dict.fromkeys(names, rows)
+        lengths |= {name: max(0, int(indexes[name][rows - 1]) - starts[name]) if rows else 0 for name in ragged}
+    return lengths
+
+
+def disagreements(file: h5py.File, marker: Marker, rows: dict[str, int]) -> Iterator[str]:
+    """What no crash explains: another program has resized some of a stream's datasets."""
+    for stream in marker.streams:
+        names = [name for name in marker.datasets(stream) if name in rows]
+        lengths = {name: rows[name] for name in names if name not in marker.ragged}
+        if len(set(lengths.values())) > 1:
+            yield f"the columns of {stream!r} differ in length: {lengths}"
+        for name in names if marker.kind in ("run", "part") else ():
+            if name in marker.ragged and (index := marker.ragged[name][0]) in rows:
+                end = int(file[index][-1]) - marker.starts.get(name, 0) if rows[index] else 0
+                if end != rows[name]:
+                    yield f"{name!r} has {rows[name]} values, and {index!r} says {end}"

@@ -1,0 +1,102 @@
+# A dataset in SWMR mode, and the record of how far its stream has been written.
+#
+# h5fast/_format/checkpoint.py explains the marks and the tips, and why recovery can rely on them.
+
+ctypedef uint32_t (*Crc32)(uint32_t, const char*, uint64_t) noexcept nogil
+
+cdef Crc32 isal_crc32 = <Crc32>find_symbol(isal_zlib.__file__, "crc32_gzip_refl")
+
+
+cdef int add_to_crc(uint32_t* crc, const void* data, size_t size) except -1 nogil:
+    if isal_crc32:
+        crc[0] = isal_crc32(crc[0], <const char*>data, size)
+    elif size:  # isal's build for Windows exports only its Python functions
+        with gil:
+            crc[0] = isal_zlib.crc32(PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ), crc[0])
+    return 0
+
+
+cdef struct Mark:
+    uint64_t length
+    uint32_t crc
+    uint32_t last_crc
+
+
+@cython.final
+cdef class Progress:
+    """The marks of one stream's datasets, and its two tips, which are at `offset` in the file `fd`."""
+
+    cdef int fd, turn
+    cdef int64_t offset
+    cdef uint32_t salt
+    cdef bytearray shown_bytes, tip
+    cdef Mark* shown  # what the datasets' headers have reached
+    cdef Mark* written  # what their chunks have reached; this is the body of the next tip
+    cdef size_t size
+    cdef bint is_ahead  # of the newer tip
+
+    def __init__(self, int fd, int64_t offset, uint32_t salt, lengths):
+        self.fd, self.offset, self.salt, self.size = fd, offset, salt, len(lengths) * sizeof(Mark)
+        self.shown_bytes, self.tip = bytearray(self.size), bytearray(self.size + 4)
+        self.shown, self.written = <Mark*><char*>self.shown_bytes, <Mark*><char*>self.tip
+        for i, length in enumerate(lengths):
+            self.shown[i].length = self.written[i].length = length
+
+    @property
+    def marks(self):
+        """What the file shows, in the layout of a tip."""
+        return bytes(self.shown_bytes)
+
+    cdef int write_tip(self) except -1 nogil:
+        cdef char* tip = <char*>self.written
+        cdef uint32_t crc = self.salt
+        cdef int64_t size = self.size + 4
+        cdef int error
+        if not self.is_ahead:
+            return 0
+        add_to_crc(&crc, tip, self.size)
+        memcpy(tip + self.size, &crc, 4)
+        error = os_write_at(self.fd, tip, size, self.offset + self.turn * size)
+        if error:
+            with gil:
+                raise OSError(error, os.strerror(error))
+        self.turn, self.is_ahead = 1 - self.turn, False
+        return 0
+
+
+cdef class LiveSlab(Slab):
+    """The only writer of a dataset in SWMR mode, whose chunks hold whole rows. `progress` may be None."""
+
+    cdef Progress progress
+    cdef Py_ssize_t column
+
+    def __init__(self, layout, dataset, file, Space space, Progress progress=None, Py_ssize_t column=0):
+        super().__init__(layout, dataset, file, space, live=True)
+        self.progress, self.column = progress, column
+
+    cdef int put(self) except -1 nogil:
+        Slab.put(self)
+        if self.progress is not None:
+            self.progress.is_ahead = True
+            self.progress.written[self.column].length = self.start + self.count
+            self.add_to_mark(&self.progress.written[self.column])
+        return 0
+
+    cdef int add_to_mark(self, Mark* mark) except -1 nogil:
+        return add_to_crc(&mark.crc, self.rows, self.count * self.tiling.row_bytes)
+
+    cdef int flush(self) except -1 nogil:
+        """Write the index and the header. HDF5's cache is in no state to go on after a failure here."""
+        if self.progress is not None:
+            self.progress.write_tip()
+        if h5.H5Dflush(self.id) < 0:
+            with gil:
+                raise note_failure(self.file, hdf5_error(self.where))
+        if self.progress is not None:
+            self.progress.shown[self.column] = self.progress.written[self.column]
+        return 0
+
+    cdef int undo(self) except -1:
+        if self.progress is not None:
+            self.progress.written[self.column] = self.progress.shown[self.column]
+        return Slab.undo(self)
