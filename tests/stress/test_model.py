@@ -1,5 +1,7 @@
 """Random tables through random lives, against arrays of the rows that they accepted."""
 
+import contextlib
+import copy
 import errno
 import os
 import random
@@ -21,6 +23,7 @@ TYPES = [
     h5py.enum_dtype({"off": 0, "on": 1}, ">i2"),
     h5py.opaque_dtype(np.dtype("M8[ms]")),
 ]
+MISSING = 77
 EARLY = h5p.create(h5p.DATASET_CREATE)
 EARLY.set_alloc_time(h5d.ALLOC_TIME_EARLY)
 FILTERS = [
@@ -36,6 +39,20 @@ FILTERS = [
 ]
 
 
+def as_stored(column, rows):
+    """What the dataset of a column holds, and for a ragged one its index."""
+    ends = None
+    if column.ragged:
+        if column.ragged == "array":
+            parts, empty = list(rows), np.zeros((0, *column.row_shape[1:]), column.dtype)
+        else:
+            parts = [np.frombuffer(row.encode() if column.ragged == "text" else row, "u1") for row in rows]
+            empty = np.zeros(0, "u1")
+        rows, ends = np.concatenate([empty, *parts]), np.cumsum([len(part) for part in parts])
+    is_counted = rows.dtype.kind in "mM" and not h5py.check_opaque_dtype(column.dtype)
+    return rows.view("i8") if is_counted else rows, ends
+
+
 class Model:
     """`rows` holds what each column of each of the `streams` must contain, and `tables` their appenders."""
 
@@ -47,20 +64,51 @@ class Model:
         self.add_stream()
 
     def add_stream(self):
-        shapes, lengths = [(), (3,), (5, 14)], [1, 3, 16, 100, None]
         stream = f"s{len(self.streams)}"
-        columns = self.streams[stream] = {
-            name: h5fast.Column(
-                self.pick(shapes), self.pick(TYPES), chunk_rows=self.pick(lengths), **self.pick(FILTERS)
-            )
-            for name in "abc"[: self.pick([1, 2, 3])]
-        }
-        self.rows[stream] = {name: self.some_rows(column, 0) for name, column in columns.items()}
+        columns = self.streams[stream] = {name: self.some_column() for name in "abc"[: self.pick([1, 2, 3])]}
+        self.rows[stream] = self.some_batch(columns, 0)
+        return stream
 
-    def some_rows(self, column, count):
-        rows = np.zeros((count, *column.row_shape), column.dtype)
+    def some_column(self, shapes=((), (3,), (5, 14)), **options):
+        dtype = self.pick([*TYPES, "M8[ms]", "m8[s]"])
+        if np.dtype(dtype).kind in "iuf" and self.pick([0, 1]):
+            options["missing"] = MISSING
+        return h5fast.Column(self.pick(shapes), dtype, **self.some_storage(), **options)
+
+    def some_storage(self):
+        return {"chunk_rows": self.pick([1, 3, 16, 100, None]), **self.pick(FILTERS)}
+
+    def some_batch(self, columns, count):
+        """For each column an array of rows: of objects, if it is ragged."""
+        batch, lengths = {}, {}
+        for name, column in columns.items():
+            if not column.ragged:
+                batch[name] = self.some_values((count, *column.row_shape), column.dtype)
+                continue
+            most = self.pick([1, 4, 4, 300 // max(count, 1) + 1])
+            batch[name] = np.empty(count, object)
+            for i, length in enumerate(lengths.setdefault(column.index or name, self.numbers.integers(0, most, count))):
+                batch[name][i] = self.some_ragged_row(column, length)
+        return batch
+
+    def some_ragged_row(self, column, length):
+        if column.ragged == "array":
+            return self.some_values((length, *column.row_shape[1:]), column.dtype)
+        if column.ragged == "text":
+            return "".join(self.random.choices("a \0é€😀", k=length))
+        return self.random.randbytes(length)
+
+    def some_values(self, shape, dtype):
+        rows = np.zeros(shape, dtype)
         for values in [rows[name] for name in rows.dtype.names or ()] or [rows]:
             values[...] = self.numbers.integers(1, self.pick([2, 256]), values.shape)
+        return rows
+
+    def gaps(self, column, count):
+        if not column.ragged:
+            return np.full((count, *column.row_shape), MISSING, column.dtype)
+        rows = np.empty(count, object)
+        rows.fill(self.some_ragged_row(column, 0))
         return rows
 
     def as_chunks(self, column, rows):
@@ -79,7 +127,7 @@ class Model:
 
     def description(self, column):
         shape = {"row_shape": column.row_shape, "dtype": column.dtype, "chunk_rows": column.chunk_rows}
-        return {**shape, **column.h5py_options}
+        return {**shape, "missing": column.missing, **column.h5py_options}
 
     def options(self):
         return {
@@ -94,15 +142,34 @@ class Model:
         assert len(table) == length
         step = self.pick(list(columns.values())).chunk_rows or 1
         count = self.pick([1, 1, 2, 150, step, 2 * step, -length % step, -length % step])
-        batch = {name: self.some_rows(column, count) for name, column in columns.items()}
-        copies = {name: rows.copy() for name, rows in batch.items()}
+        batch = self.some_batch(columns, count)
+        copies = copy.deepcopy(batch)
         given = dict(copies)
         for name, column in columns.items():
-            if column.chunk_rows == step and count and count % step == length % step == 0 and self.pick([0, 1]):
+            whole_chunks = column.chunk_rows == step and count and count % step == length % step == 0
+            if whole_chunks and not column.ragged and self.pick([0, 1]):
                 given[name] = self.as_chunks(column, batch[name])
-        table.append(**{name: rows[0] for name, rows in given.items()}) if count == 1 else table.extend(**given)
+            elif column.missing is not None and not column.index and len(given) > 1 and self.pick([0, 0, 1]):
+                del given[name]
+                batch[name] = self.gaps(column, count)
+        if count == 1:
+            table.append(**{name: rows[0] for name, rows in given.items()})
+        else:
+            table.extend(**given)
+        for name, rows in copies.items():
+            for array in rows if columns[name].ragged == "array" else [rows]:
+                array[...] = 0
+        self.accepted(stream, batch)
+
+    def skip(self):
+        stream, count = self.pick(list(self.tables)), self.pick([1, 40])
+        columns = self.streams[stream]
+        if all(column.missing is not None for column in columns.values()):
+            self.tables[stream].skip(count)
+            self.accepted(stream, {name: self.gaps(column, count) for name, column in columns.items()})
+
+    def accepted(self, stream, batch):
         for name, rows in batch.items():
-            copies[name][...] = 0
             self.rows[stream][name] = np.concatenate([self.rows[stream][name], rows])
 
     def flush(self):
@@ -141,11 +208,22 @@ class Model:
     def check_file(self, file):
         for stream, columns in self.rows.items():
             for name, rows in columns.items():
-                same(file[stream][name][()], rows)
+                column = self.streams[stream][name]
+                values, ends = as_stored(column, rows)
+                same(file[stream][name][()], values)
+                if column.ragged:
+                    same(file[stream][column.index or f"{name}_index"][()], ends)
 
     def live(self, *own_steps):
         self.open()
-        steps = {self.add: 30, self.flush: 5, self.resume: 2, self.fill_the_disk: 1, self.clear_the_disk: 1}
+        steps = {
+            self.add: 30,
+            self.flush: 5,
+            self.skip: 3,
+            self.resume: 2,
+            self.fill_the_disk: 1,
+            self.clear_the_disk: 1,
+        }
         steps |= dict.fromkeys(own_steps, 2)
         try:
             for step in self.random.choices(list(steps), list(steps.values()), k=80):
@@ -164,9 +242,50 @@ class RecorderModel(Model):
     def __init__(self, *args):
         super().__init__(*args)
         self.rolling = self.pick([{}, {"rows_per_file": self.pick([50, 64, 333])}, {"bytes_per_file": 400_000}])
+        self.note = 0  # the attribute that the last edit set
+
+    def some_column(self):
+        kind = self.pick(["fixed", "fixed", "array", "shared", "text", "bytes"])
+        if kind in ("text", "bytes"):
+            dtype = str if kind == "text" else bytes
+            return h5fast.Column((), dtype, missing=self.pick([None, dtype()]), **self.some_storage())
+        if kind == "fixed":
+            return super().some_column()
+        return super().some_column([(None,), (None, 3)], index="ends" if kind == "shared" else None)
 
     def open(self):
-        self.tables = h5fast.Recorder(self.path, self.streams, "a", **self.options(), **self.rolling)
+        options = {**self.options(), **self.rolling, "sync_interval": self.pick([None, None, None, 0.01])}
+        self.tables = h5fast.Recorder(self.path, self.streams, "a", **options)
+
+    def add_while_open(self):
+        """A new stream, or else one that is closed and goes on. If a full disk refuses that, a second try must work."""
+        if len(self.streams) < 4 and self.pick([0, 1]):
+            stream = self.add_stream()
+        else:
+            stream = self.pick(list(self.streams))
+            self.tables[stream].close()
+        try:
+            self.tables.add(stream, self.streams[stream])
+        except OSError as error:
+            assert error.errno == errno.EFBIG
+            self.clear_the_disk()
+            self.tables.add(stream, self.streams[stream])
+
+    def edit(self):
+        """One that raises, or that changes an open stream, leaves no trace."""
+        fault = self.pick([None, None, "raises", "deletes"])
+        with pytest.raises(ValueError) if fault else contextlib.nullcontext(), self.tables.edit() as file:
+            assert file.attrs.get("note", 0) == self.note
+            file.attrs["note"] = self.note + 1
+            if fault == "raises":
+                raise ValueError
+            if fault == "deletes":
+                del file[self.pick(list(self.streams))]["a"]
+        self.note += not fault
+
+    def check_file(self, file):
+        super().check_file(file)
+        assert file.attrs.get("note", 0) == self.note
 
     def close(self, discard):
         self.tables.close(discard)
@@ -178,20 +297,23 @@ class RecorderModel(Model):
         self.flush()
         self.clear_the_disk()
         with phil:
-            copy = shutil.copytree(self.path.parent, self.path.parent.with_name("copy"))
-        h5fast.recover(copy / self.path.name)
-        self.check(copy / self.path.name)
-        shutil.rmtree(copy)
+            folder = shutil.copytree(self.path.parent, self.path.parent.with_name("copy"))
+        h5fast.recover(folder / self.path.name)
+        self.check(folder / self.path.name)
+        shutil.rmtree(folder)
 
     def follow(self):
         self.flush()
         stream = self.pick(list(self.streams))
-        expected = self.rows[stream]["a"]
+        column, expected = self.streams[stream]["a"], self.rows[stream]["a"]
         start = self.random.randint(0, len(expected))
         batches = h5fast.follow(self.path, stream, start=start, timeout=10)
         while start < len(expected):
             rows = next(batches)["a"]
-            same(rows, expected[start : start + len(rows)])
+            for ours, theirs in zip(
+                as_stored(column, rows), as_stored(column, expected[start:][: len(rows)]), strict=True
+            ):
+                same(ours, theirs)
             start += len(rows)
 
 
@@ -229,7 +351,7 @@ def path(tmp_path):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_recorder_keeps_what_it_accepted(path, size_limit, seed):
     model = RecorderModel(seed, path, size_limit)
-    model.live(model.crash_a_copy, model.follow)
+    model.live(model.crash_a_copy, model.follow, model.add_while_open, model.edit)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
