@@ -2,14 +2,26 @@
 
 import importlib.util
 
+import h5py
+import numpy as np
 import pytest
-from support import example, python
+from support import example, python, same
 
 
 def installed(*modules):
     for module in modules:
         if not importlib.util.find_spec(module):
             pytest.skip(f"needs {module}")
+
+
+def test_episodes(path):
+    printed = example("episodes.py", path).splitlines()
+    verdicts = ["failure"] * 2 + ["success"] * 3
+    assert printed == [f"episode_{n} ({4 + 2 * n}, 48, 64, 3) {verdict}" for n, verdict in enumerate(verdicts)]
+    with h5py.File(path) as file:
+        joints, action = file["episode_4/obs/joints"][()], file["episode_4/action"][()]
+        same(joints[1:], (joints + action)[:-1])
+        same(file["episode_4/reward"], -np.abs(joints).sum(axis=1))
 
 
 def test_nexusformat_opens_the_events(path):

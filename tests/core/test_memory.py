@@ -1,10 +1,13 @@
 """What a buffer does with memory: the caller's, when it runs out, and its own, once it is closed."""
 
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
 from support import python, read
+
+import h5fast
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
@@ -34,3 +37,21 @@ def test_rows_that_can_be_neither_written_nor_copied_are_not_read_later(path, ca
     assert taken == 0
     assert np.array_equal(read(path).reshape(-1), np.full(size, 3, "u1"))
     path.unlink()
+
+
+def test_a_closed_stream_lets_go_of_its_buffer(path):
+    columns = {"image": h5fast.Column((64, 64), "u1"), "hits": h5fast.Column((None,)), "n": h5fast.Column()}
+    with h5fast.Recorder(path, {f"s{i}": columns for i in range(20)}, threads=0) as run:
+        tracemalloc.start()
+        try:
+            for stream in run.values():
+                with stream:
+                    stream.append(np.ones((64, 64)), [1], 2)
+            held = tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+        assert held < 20 * 10_000  # one block of one stream takes more than this
+        assert (len(run["s0"]), run["s0"].stats.flushed, run["s0"].closed) == (1, 1, True)
+        for call in (run["s0"].append, run["s0"].extend):
+            with pytest.raises(ValueError, match="closed"):
+                call(image=[], hits=[], n=[])
