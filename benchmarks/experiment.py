@@ -20,7 +20,7 @@ PACKET = 16
 
 
 def recorder(path: Path, work: Work, rows: list[Any], column: h5fast.Column) -> None:
-    with h5fast.Recorder(path, {"x": column}) as run:
+    with h5fast.Recorder(path, {"x": column}, sync_interval=None) as run:
         stream = run["x"]
         for row in rows:
             stream.append(row)
