@@ -1,19 +1,20 @@
 """A follower's way through the files of a run."""
 
 import errno
-import itertools
 import os
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from h5fast._errors import WriterLostError
 from h5fast._format.marker import Marker, read_marker
 from h5fast._format.superblock import OPEN_TO_WRITE
-from h5fast._os.files import is_at, is_present
-from h5fast._os.locks import is_edited, is_live
+from h5fast._os.files import is_present
+from h5fast._os.locks import is_edited
 from h5fast._record.selection import Selection, select
 from h5fast._runs.links import Place, arrive
 from h5fast._runs.parts import count_parts, part_path
 from h5fast._runs.reading import Reader
+from h5fast._runs.state import State, state_of
 from h5fast._runs.virtual import missing_parts
 
 
@@ -90,27 +91,22 @@ class Cursor:
             self._identity = identity
         return self._reader
 
-    def _look_at_file(self, peek: bool) -> tuple[Batch | None, str]:
+    def _look_at_file(self, peek: bool) -> tuple[Batch | None, State]:
         reader = self._open_file()
-        live = is_live(reader.fd)  # asked first: what a dead writer's file holds after that is final
-        if reader.flags == OPEN_TO_WRITE and is_edited(reader.fd):
+        state = state_of(reader, self._run)  # asked first: what a dead writer's file holds after that is final
+        if reader.flags == OPEN_TO_WRITE and is_edited(reader.fd):  # outside SWMR mode, nothing is safe to read
             return None, "live"
-        batch, _ = self._read(reader, peek)
-        if batch or live or is_live(reader.fd):
-            return batch, "live"
-        if not reader.flags:
-            return None, "closed"
-        # Only a Recorder holds a lock that tells whether it lives.
-        return None, "dead" if self._run and not is_edited(reader.fd) else "live"
+        # Another program's writer holds no lock, and cannot be seen by another user or from another machine.
+        return self._read(reader, peek)[0], "live" if state == "dead" and not self._run else state
 
-    def _look_at_parts(self, peek: bool) -> tuple[Batch | None, str]:
+    def _look_at_parts(self, peek: bool) -> tuple[Batch | None, State]:
         assert self._run
         with Reader(self.path) as master:
-            live, marker = is_live(master.fd), master.marker()
-            live = live or is_live(master.fd) or not is_at(master.fd, self.path)
+            marker = master.marker()
+            state = state_of(master, marker)
         if marker is None or marker.run != self._run.run:
             raise self._replaced()
-        count = count_parts(self.path, marker)
+        count = count_parts(self.path, replace(marker, begun=max(marker.begun, self._part)))
         if self.position < 0:
             total = 0
             for index in range(count):
@@ -121,30 +117,20 @@ class Cursor:
             self._reader = self._reader or self._open_part(marker, self._part)
             batch, length = self._read(self._reader, peek)
             if batch:
-                return batch, "live"
+                return batch, state
             if self._part + 1 == count:  # a resumed run may yet add to it
                 if not length:  # or recovery may remove it, and a new one take its name
                     self.release()
                 break
             self.release()
             self._part, self._earlier = self._part + 1, self._earlier + length
-        return None, "live" if live else "dead" if marker.open else "closed"
+        return None, state
 
     def _open_part(self, marker: Marker, index: int) -> Reader:
         path = part_path(self.path, marker, index)
         if not is_present(path):
             raise missing_parts(self.path, [path])
         return Reader(path)
-
-    def _values_before(self, part: str) -> dict[str, int]:
-        assert self._run and self._selection
-        starts = dict.fromkeys(self._selection.ragged, 0)
-        for index in itertools.count() if starts and self._rolls else ():
-            if (path := part_path(self.path, self._run, index)) == part:
-                break
-            with Reader(path) as reader, reader.look() as file:
-                starts = {name: count + len(file.get(name, ())) for name, count in starts.items()}
-        return starts
 
     def _read(self, reader: Reader, peek: bool) -> tuple[Batch | None, int]:
         """The next batch in one file, if any, and the stream's length there."""
@@ -157,7 +143,7 @@ class Cursor:
                     raise missing_parts(self.path, [reader.path])
                 if self._selection.counted[0] not in file:  # the stream was added later, or closed earlier
                     return None, 0
-                starts = self._values_before(reader.path)
+                starts = marker.starts
             rows = self._selection.open(file, starts)
             if self.position < 0 and not self._rolls:
                 self.position = max(0, rows.length + self.position)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from h5fast._format.marker import Marker, join
 from h5fast._runs.blocks import chunks_per_row, read_rows
-from h5fast._runs.links import extent_at, has_rows, leads_out
+from h5fast._runs.links import Extent, extent_at, extent_of, leads_out
 from h5fast._values.conventions import as_times, time_dtype
 from h5fast._values.ragged import ragged_rows
 
@@ -62,8 +62,7 @@ def _in_run(file: h5py.File, marker: Marker, name: str) -> tuple[str, Columns]:
     if name in marker.streams:
         names = marker.streams[name]
         return name, {None: name} if names is None else {key: join(name, key) for key in names}
-    owners = {path: stream for stream in marker.streams for path in marker.datasets(stream)}
-    if name in owners:
+    if name in (owners := marker.owners):
         return owners[name], {None: name}
     if (member := _member(file, name)) is not None:  # perhaps another name for a stream, or for some of its columns
         known = {file.get(path or "/"): path for path in [*owners, *marker.streams]}
@@ -82,7 +81,7 @@ def _in_run(file: h5py.File, marker: Marker, name: str) -> tuple[str, Columns]:
 def _in_other_file(file: h5py.File, name: str, keys: Sequence[str] | None) -> Columns:
     """A dataset, or those of a group. Unless `keys` names them, those that cannot grow pass for metadata."""
     member = _member(file, name)
-    if has_rows(member):
+    if extent_of(member):
         return {None: name}
     extents = {}
     for key in (keys or member) if isinstance(member, h5py.Group) else ():
@@ -98,10 +97,10 @@ def _member(file: h5py.File, name: str) -> Any:
     return None if leads_out(file, name) else file.get(name or "/")
 
 
-def _extent(file: h5py.File, name: str) -> tuple[int, int | None] | None:
+def _extent(file: h5py.File, name: str) -> Extent | None:
     if place := leads_out(file, name):
         return extent_at(place)
-    return (len(member), member.maxshape[0]) if has_rows(member := file.get(name)) else None
+    return extent_of(file.get(name))
 
 
 def _narrowed(columns: Columns, keys: Sequence[str] | None, file: h5py.File, name: str) -> Columns:

@@ -19,6 +19,8 @@ from h5fast._runs.reading import Reader
 
 MOST_LINKS = 16  # as many as HDF5 follows for one name
 
+Extent = tuple[int, int | None]  # the rows that a dataset has, and the most that it may have
+
 
 class Place(NamedTuple):
     """A file, and a name within it."""
@@ -75,17 +77,19 @@ def arrive(place: Place) -> Iterator[tuple[Place, h5py.File]]:
     raise OSError(errno.ELOOP, f"too many external links on the way to {place.name!r}", place.path)
 
 
-def extent_at(place: Place) -> tuple[int, int | None] | None:
-    """The rows of the dataset at `place`, and the most that it may have. None if no such dataset can be read there."""
+def extent_at(place: Place) -> Extent | None:
+    """The extent of the dataset at `place`. None if no dataset with rows can be read there."""
     with contextlib.suppress(OSError), arrive(place) as (end, file):
-        if has_rows(member := file.get(end.name or "/")):
-            return len(member), member.maxshape[0]
+        return extent_of(file.get(end.name or "/"))
     return None
 
 
-def has_rows(member: object) -> bool:
-    """Whether `member` is a dataset with at least one axis."""
-    return isinstance(member, h5py.Dataset) and bool(member.shape)
+def extent_of(member: object) -> Extent | None:
+    """None for anything but a dataset with at least one axis."""
+    if not isinstance(member, h5py.Dataset):
+        return None
+    with measurable(member) as dataset:
+        return (len(dataset), dataset.maxshape[0]) if dataset.shape else None
 
 
 def external_links(file: h5py.File) -> dict[str, Place]:
@@ -95,9 +99,22 @@ def external_links(file: h5py.File) -> dict[str, Place]:
     return {_text(name): place for name in names if (place := leads_out(file, _text(name)))}
 
 
-def true_shape(dataset: h5py.Dataset) -> tuple[int, ...]:
-    """The shape that h5py gives. A virtual dataset with no limit takes that from its sources."""
-    if not dataset.is_virtual or h5s.UNLIMITED not in dataset.id.get_space().get_simple_extent_dims(maxdims=True):
-        return dataset.shape
-    with h5py.File(dataset.file.filename, "r") as plain:
-        return plain[dataset.name].shape
+def grows_with_sources(member: object) -> bool:
+    """Whether `member` is a virtual dataset with no limit, whose shape HDF5 takes from the other files."""
+    if not (isinstance(member, h5py.Dataset) and member.is_virtual):
+        return False
+    creation = member.id.get_create_plist()
+    if not creation.get_virtual_count():
+        return False
+    limits = creation.get_virtual_vspace(0).get_simple_extent_dims(maxdims=True)
+    return h5s.UNLIMITED in (limits or ())
+
+
+@contextlib.contextmanager
+def measurable(dataset: h5py.Dataset) -> Iterator[h5py.Dataset]:
+    """`dataset`, opened anew by its file's name if its shape cannot be found through an overlay."""
+    if grows_with_sources(dataset):
+        with h5py.File(dataset.file.filename, "r") as plain:
+            yield plain[dataset.name]
+    else:
+        yield dataset

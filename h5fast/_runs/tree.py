@@ -60,7 +60,7 @@ def copy_tree(
         for name in member.attrs:
             _copy_attribute(member.attrs.get_id(name), copy, moved)
         copied = isinstance(member, h5py.Dataset) and member not in remade
-        if copied and member.size and member.id.get_type().detect_class(h5t.REFERENCE):
+        if copied and member.id.get_type().detect_class(h5t.REFERENCE) and member.size:
             copy[...] = moved(member[...])
 
 

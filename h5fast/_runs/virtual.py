@@ -33,10 +33,12 @@ def master_image(
     parts: Parts,
     interleave: bool = False,
     mappings: Mappings | None = None,
+    own: Mapping[str, Callable[[h5py.File], h5py.Dataset]] | None = None,
 ) -> bytes:
     """A master for `path`, with the metadata of `model` and the marker's datasets made virtual.
 
     `model` lies in the folder of the first part. `mappings` keeps the work for the next call, with more parts.
+    `own` has a function for each dataset that the master stores itself, which makes it with no name.
     """
     overlay, folder = Overlay(), os.path.dirname(parts[0][0]) if parts else ""
     joined = dict.fromkeys(name for name in marker.all_datasets() if name in model)
@@ -44,6 +46,8 @@ def master_image(
     relayed = [name for name in _virtual_names(model) if name not in joined] if folder else []
 
     def make(name: str) -> h5py.Dataset:
+        if own and name in own:
+            return own[name](master)
         if name in joined:
             creation, space = _map_rows({} if mappings is None else mappings, model[name], name, parts, interleave)
         else:

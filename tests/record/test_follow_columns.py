@@ -1,12 +1,12 @@
 """What `follow` reads: chosen columns, ragged rows, times, links and tiny chunks."""
 
-import sys
 import threading
 
 import h5py
 import numpy as np
 import pytest
 from support import python, same
+from systems import PROC
 from writers import ROLLING, record
 
 from h5fast import Column, Recorder, follow
@@ -167,7 +167,7 @@ def test_links_that_cannot_be_followed(path, tmp_path, monkeypatch):
         next(follow(path, "circle"))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@PROC
 @pytest.mark.parametrize(("shape", "chunks"), [((30_000,), (1,)), ((2, 3, 5000), (1, 1, 1)), ((500, 90), (2, 1))])
 def test_tiny_chunks_take_little_memory(file, path, shape, chunks):
     rows = np.arange(np.prod(shape)).reshape(shape)

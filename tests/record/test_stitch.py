@@ -9,6 +9,7 @@ from writers import LIVE, record
 
 import h5fast
 from h5fast import Column, stitch
+from h5fast._os import device
 
 
 def parts_of(folder, *rows, **options):
@@ -199,3 +200,13 @@ def test_parts_must_be_closed(path, tmp_path):
     stitch(tmp_path / "all.h5", [path])
     with pytest.raises(ValueError, match="virtual"):
         next(h5fast.follow(tmp_path / "all.h5", "x"))
+
+
+def test_the_parts_are_on_the_device_before_the_master_has_its_name(path, tmp_path, monkeypatch):
+    (folder := tmp_path / "parts").mkdir()
+    parts, calls = plain_parts(folder, "i4", "i4"), []
+    for name in ("sync", "sync_path", "sync_folder"):
+        monkeypatch.setattr(device, name, lambda what: calls.append((os.stat(what).st_ino, path.exists())))
+    stitch(path, parts)
+    expected = [(each, False) for each in (*parts, folder, path)] + [(tmp_path, True)]
+    assert calls == [(each.stat().st_ino, published) for each, published in expected]
