@@ -1,23 +1,24 @@
-"""The command `h5fast`."""
+"""The command `h5fast`: its arguments, and how it ends."""
 
 import argparse
 import contextlib
-import json
 import re
 import sys
-import time
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from h5fast._append.columns import Column, bytes_of_row
+from h5fast._cli.contents import contents_of
+from h5fast._cli.crashes import CrashError, in_child, now_reading
 from h5fast._cli.info import info
-from h5fast._cli.piping import pump, stop_signals
-from h5fast._os.files import resolve
-from h5fast._record.recorder import Recorder
+from h5fast._cli.record import record
+from h5fast._cli.terminal import ERRORS, complain, error_text, prepare_streams, silence
+from h5fast._os.files import is_present, resolve
 from h5fast._record.recover import recover
 from h5fast._record.stitch import stitch
+from h5fast._repair.survey import survey
+from h5fast._runs.reading import Reader
 
 
 class _Parser(argparse.ArgumentParser):
@@ -47,6 +48,13 @@ def _size(text: str) -> int:
     return int(float(match[1]) * base ** " KMGT".index((match[2] or " ").upper()))
 
 
+def _interval(text: str) -> float | None:
+    try:
+        return None if text.lower() == "none" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected seconds or none, got {text!r}") from None
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="h5fast", description="Record, inspect, recover and stitch HDF5 runs.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -57,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(run=run)
         return sub.add_argument
 
-    add = command("record", _record, "record raw rows from standard input")
+    add = command("record", record, "record raw rows from standard input")
     add("--name", default="data", help="the dataset's path in the file (default: data)")
     add("--dtype", type=_dtype, required=True, help="numpy type of the input, such as u2 or '>f4'")
     add("--shape", type=_shape, default=(), help="shape of one row, such as 512,512 (default: a number)")
@@ -69,10 +77,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--rows-per-file", type=int, help="roll over after this many rows")
     add("--bytes-per-file", type=_size, help="roll over at this size, such as 256M")
     add("--flush-interval", type=float, default=1.0, metavar="SECONDS")
+    add("--sync-interval", type=_interval, default=1.0, metavar="SECONDS", help="between syncs, or none (default: 1)")
     add("--fsync", action="store_true", help="make each flush reach the device")
     add("--threads", type=int, help="workers (default: one per core with compression, else none)")
-    add = command("info", _info, "show a file's datasets, sizes and state")
+    add = command("info", info, "show a file's datasets, sizes and state")
     add("--json", action="store_true")
+    add("--verify", action="store_true", help="read every row and attribute, and name what cannot be read")
     command("recover", _recover, "make a dead writer's files open normally")
     add = command("stitch", _stitch, "join files through virtual datasets")
     add("parts", nargs="+")
@@ -80,84 +90,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _filters(args: argparse.Namespace) -> dict[str, Any]:
-    if args.level is not None and args.compression not in ("gzip", "zstd"):
-        raise ValueError("--level goes with --compression gzip or zstd")
-    if args.compression in (None, "gzip", "lzf"):
-        return {"compression": args.compression, "compression_opts": args.level, "shuffle": args.shuffle}
-    try:
-        import hdf5plugin
-    except ImportError:
-        raise ValueError(f"--compression {args.compression} needs the package hdf5plugin") from None
-    level = () if args.level is None else (args.level,)
-    plugin = {"bitshuffle": hdf5plugin.Bitshuffle, "lz4": hdf5plugin.LZ4, "zstd": hdf5plugin.Zstd}[args.compression]
-    return {**plugin(*level), "shuffle": args.shuffle}
-
-
-def _bytes(count: float) -> str:
-    power = min(4, (len(str(int(count))) - 1) // 3)
-    return f"{count / 1000**power:.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
-
-
-def _record(args: argparse.Namespace) -> int:
-    column = Column(args.shape, args.dtype, chunk_rows=args.chunk_rows, **_filters(args))
-    row_bytes = bytes_of_row(column)
-    if sys.stdin.isatty():
-        raise ValueError("record reads raw rows from standard input, which is a terminal; pipe them in")
-    options = {name: getattr(args, name) for name in ("flush_interval", "fsync", "rows_per_file", "bytes_per_file")}
-    threads = 0 if args.threads is None and not args.compression else args.threads
-    on_terminal, since, counted = sys.stderr.isatty(), time.monotonic(), 0
-
-    def tick() -> None:
-        nonlocal since, counted
-        if on_terminal and (elapsed := time.monotonic() - since) >= 0.5:
-            rows = appender.stats.accepted
-            rate = (rows - counted) / elapsed
-            print(f"\r{rows:,} rows, {rate:,.0f} rows/s, {_bytes(rate * row_bytes)}/s\x1b[K", end="", file=sys.stderr)
-            sys.stderr.flush()
-            since, counted = since + elapsed, rows
-
-    with stop_signals() as stop, Recorder(args.path, {args.name: column}, args.mode, threads=threads, **options) as run:
-        appender = run[args.name]
-        left, stopped = pump(sys.stdin.fileno(), stop, appender, column, tick)
-    summary = f"{appender.stats.accepted:,} rows recorded in {args.path}"
-    if on_terminal:
-        print(f"\r{summary}\x1b[K", file=sys.stderr)
-    if left:
-        cause = "stopped" if stopped else "the input ended"
-        print(f"h5fast: {cause} inside a row, after {left} of its {row_bytes} bytes; {summary}", file=sys.stderr)
-    return int(bool(left) and not stopped)
-
-
-def _info(args: argparse.Namespace) -> int:
-    report = info(resolve(args.path))
-    if args.json:
-        print(json.dumps(report, indent=2))
-    else:
-        parts = f" in {len(report['parts'])} parts" if report["parts"] else ""
-        print(f"{args.path}: {report['state']}, {_bytes(report['file_bytes'])}{parts}")
-        table = [["dataset", "rows", "row shape", "type", "size", "stored", "filters"]]
-        for name, facts in report["datasets"].items():
-            rows = "-" if facts["rows"] is None else f"{facts['rows']:,}"
-            sizes = [_bytes(facts[size]) for size in ("bytes", "stored_bytes")]
-            shown = name if name.isprintable() else repr(name)
-            table.append(
-                [shown, rows, str(tuple(facts["row_shape"])), facts["dtype"], *sizes, ", ".join(facts["filters"])]
-            )
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        for line in table:
-            print("  ".join(map(str.ljust, line, widths)).rstrip())
-        if report["state"] == "needs recovery":
-            print("`h5fast recover` mends it.")
-        for part in report["missing_parts"]:
-            print(f"missing part: {part}")
-    return int(bool(report["missing_parts"]))
-
-
 def _recover(args: argparse.Namespace) -> int:
-    with contextlib.suppress(ImportError):
-        import hdf5plugin  # noqa: F401 - checking a mended index may need the run's filters
-
     recovery = recover(args.path)
     print("\n".join(recovery.repairs) or "Nothing needed repair.")
     for name, rows in recovery.rows.items():
@@ -170,15 +103,59 @@ def _stitch(args: argparse.Namespace) -> int:
     return 0
 
 
+def _run(args: argparse.Namespace) -> int:
+    """Run a command, with any error as one line."""
+    try:
+        if args.run is not record:
+            with contextlib.suppress(ImportError):
+                import hdf5plugin  # noqa: F401 - the run may need its filters
+        status = args.run(args)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        silence(sys.stdout.fileno())
+    except ERRORS as error:
+        text, file = error_text(error), getattr(error, "filename", None)
+        if not file and args.run in (info, _recover) and resolve(args.path) not in text:
+            file = args.path
+        complain(f"{file}: {text}" if file else text)
+    return 1
+
+
+def _look_over(paths: list[str]) -> int:
+    """Read the metadata of each file and of its parts in turn, only to see whether HDF5 crashes."""
+    paths = [resolve(path) for path in paths]
+    for path in paths:
+        now_reading(path)
+        with contextlib.suppress(*ERRORS):
+            paths += [source for source in contents_of(path).sources if source not in paths]
+        with contextlib.suppress(*ERRORS), Reader(path) as reader, reader.look() as file:
+            file.visit(lambda name: None)
+        with contextlib.suppress(*ERRORS), Reader(path) as reader:
+            survey(reader.fd, path)
+    return 0
+
+
+def _run_apart(args: argparse.Namespace) -> int:
+    if args.run is record:  # this process gets the input and the signals, so only the run to go on in is read apart
+        if args.mode == "a" and is_present(args.path):
+            in_child(_look_over, [args.path])
+        return _run(args)
+    try:
+        return in_child(_run, args)
+    except CrashError as crash:
+        if not crash.reading:  # find the file to blame, by crashing on it again
+            in_child(_look_over, [*getattr(args, "parts", ()), args.path])
+        raise
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    prepare_streams()
     args = _parser().parse_args(argv)
     try:
-        return args.run(args)
-    except (OSError, ValueError, TypeError, KeyError, RuntimeError, MemoryError) as error:  # h5py uses all
-        text = str(error)
-        if isinstance(error, OSError) and error.strerror:
-            text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-        print("h5fast:", " ".join(text.split("\n")), file=sys.stderr)
+        return _run_apart(args)
+    except CrashError as crash:
+        complain(f"{crash.reading or args.path}: HDF5 crashed while reading it ({crash}), so it is probably corrupt")
         return 1
     except KeyboardInterrupt:
         return 130

@@ -1,75 +1,115 @@
-"""What a file holds and what state it is in, found without disturbing its writer."""
+"""`h5fast info`: what a run holds, what state it is in, and what is wrong with it."""
 
-import math
+import argparse
+import json
 import os
+from dataclasses import asdict
 from typing import Any
 
-import h5py
+from h5fast._cli.contents import Contents, Problem, Problems, contents_of
+from h5fast._cli.terminal import ERRORS, complain, error_text, size_text
+from h5fast._cli.verify import verify
+from h5fast._errors import FileBusyError
+from h5fast._os.files import is_present, resolve
+from h5fast._record.recover import examine
 
-from h5fast._description import filters_of
-from h5fast._format.marker import read_marker
-from h5fast._os.files import is_at
-from h5fast._os.locks import is_edited, is_live
-from h5fast._runs.parts import count_parts, part_path
-from h5fast._runs.reading import Reader
-from h5fast._runs.virtual import source_files
+_STATES = {"live": "live", "closed": "closed", "dead": "needs recovery"}
 
 
-def info(path: str) -> dict[str, Any]:
-    """The report that `h5fast info --json` prints."""
-    with Reader(path) as reader, reader.look() as file:
-        marker = read_marker(file)
-        datasets = _datasets(file, marker.all_datasets() if marker else [])
-        unclosed = bool(reader.flags or (marker and marker.open))
-        live = is_live(reader.fd) or not is_at(reader.fd, path) or (unclosed and is_edited(reader.fd))
-    rolls = marker is not None and marker.kind == "master"
-    parts = (
-        [part_path(path, marker, i) for i in range(count_parts(path, marker))]
-        if marker and rolls
-        else source_files(path)
-    )
-    missing = [part for part in parts if not os.path.exists(part)]
-    for index, part in enumerate(parts):
-        if part in missing:
-            continue
-        with Reader(part) as reader, reader.look() as file:
-            unclosed = unclosed or bool(reader.flags)
-            for name, found in _datasets(file, marker.all_datasets() if marker else []).items():
-                if name in datasets and datasets[name]["virtual"] and not found["virtual"]:
-                    datasets[name]["stored_bytes"] += found["stored_bytes"]
-                    datasets[name]["filters"] = found["filters"]
-                    if marker and rolls and index >= marker.mapped:  # rows that the master does not show yet
-                        datasets[name]["rows"] += found["rows"]
-                        datasets[name]["bytes"] += found["bytes"]
-    return {
-        "path": path,
-        "state": "live" if live else "needs recovery" if unclosed else "closed",
-        "file_bytes": sum(os.path.getsize(each) for each in [path, *parts] if each not in missing),
-        "datasets": datasets,
-        "parts": parts,
+def info(args: argparse.Namespace) -> int:
+    main, problems = contents_of(resolve(args.path)), Problems()
+    paths, found = _with_parts(main, problems)
+    missing = [path for path in paths if not is_present(path)]
+    state = _state(found, missing, problems)
+    report: dict[str, Any] = {
+        "path": main.path,
+        "state": _STATES[state],
+        "file_bytes": sum(os.path.getsize(path) for path in paths if path not in missing),
+        "datasets": _totals(main, found),
+        "parts": paths[1:],
         "missing_parts": missing,
     }
+    if args.verify:
+        if state != "closed":
+            cause = "is still being written" if state == "live" else "was not closed, so it may lack its last rows"
+            problems.append(Problem(main.path, None, cause))
+        report["verified_bytes"] = 0 if state == "live" else verify(found, problems)
+    problems[:] = dict.fromkeys(problems)
+    if args.json:
+        print(json.dumps(report | {"problems": [asdict(problem) for problem in problems]}, indent=2))
+    else:
+        _print_table(args.path, report)
+        if args.verify and not (problems or missing):
+            print(f"Verified: every row and attribute can be read ({size_text(report['verified_bytes'])}).")
+        print(end="", flush=True)
+        for problem in problems:
+            complain(str(problem))
+    return int(bool(problems or missing))
 
 
-def _datasets(file: h5py.File, streams: list[str]) -> dict[str, dict[str, Any]]:
-    """The datasets of streams under their own names, then all others."""
-    found = {file[name]: name for name in streams if name in file}
+def _with_parts(main: Contents, problems: Problems) -> tuple[list[str], list[Contents]]:
+    """`main` and all its parts, through other masters too: their paths, and the contents of those that can be read."""
+    paths, found = {main.path: None}, [main]
+    for contents in found:
+        problems += contents.problems
+        for path in [path for path in contents.sources if path not in paths]:
+            paths[path] = None
+            if is_present(path):
+                with problems.noting(path):
+                    found.append(contents_of(path))
+    return list(paths), found
 
-    def visit(name: str, member: Any) -> None:
-        if isinstance(member, h5py.Dataset):
-            found.setdefault(member, name)
 
-    file.visititems(visit)
-    return {os.fsdecode(name): _describe(dataset) for dataset, name in found.items()}
+def _state(found: list[Contents], missing: list[str], problems: Problems) -> str:
+    """The state of the whole run. Unless it is live, whatever `recover` would refuse becomes a problem."""
+    states, path = {contents.state for contents in found}, found[0].path
+    if "live" in states:
+        return "live"
+    try:
+        states |= {"dead"} if examine(path).repairs else set()
+    except FileBusyError:
+        return "live"
+    except ERRORS as error:
+        if contents_of(path).state == "live":  # resumed since the first look
+            return "live"
+        if (file := getattr(error, "filename", None) or path) not in missing:
+            problems.append(Problem(file, None, error_text(error)))
+    return "dead" if "dead" in states else "closed"
 
 
-def _describe(dataset: h5py.Dataset) -> dict[str, Any]:
-    return {
-        "rows": dataset.shape[0] if dataset.shape else None,
-        "row_shape": list(dataset.shape[1:]) if dataset.shape else [],
-        "dtype": str(dataset.dtype),
-        "bytes": 0 if dataset.shape is None else math.prod(dataset.shape) * dataset.dtype.itemsize,
-        "stored_bytes": dataset.id.get_storage_size(),
-        "filters": [name.split(";")[0] or str(number) for number, _, name in filters_of(dataset)],
-        "virtual": dataset.is_virtual,
-    }
+def _totals(main: Contents, found: list[Contents]) -> dict[str, dict[str, Any]]:
+    """The datasets of `main`, with the storage of the parts, and the rows that a master does not show yet."""
+    datasets = {name: dict(facts) for name, facts in main.datasets.items()}
+    unshown = set(main.sources[main.marker.mapped :]) if main.marker and main.marker.kind == "master" else set()
+    for part in found[1:]:
+        for name, facts in part.datasets.items():
+            if (total := datasets.get(name)) and total["virtual"] and not facts["virtual"]:
+                total["stored_bytes"] += facts["stored_bytes"]
+                total["filters"] = facts["filters"]
+                if part.path in unshown and part.marker and name in part.marker.owners:
+                    total["rows"] += facts["rows"]
+                    total["bytes"] += facts["bytes"]
+    return datasets
+
+
+def _print_table(path: str, report: dict[str, Any]) -> None:
+    parts = f" in {len(report['parts'])} parts" if report["parts"] else ""
+    print(f"{path}: {report['state']}, {size_text(report['file_bytes'])}{parts}")
+    table = [["dataset", "rows", "row shape", "type", "size", "stored", "filters"]]
+    for name, facts in report["datasets"].items():
+        rows, shape, dtype = facts["rows"], tuple(facts["row_shape"]), facts.get("times", facts["dtype"])
+        if index := report["datasets"].get(facts.get("index")):  # shown as the column that was recorded
+            rows = index["rows"]
+            shape, dtype = {"text": ((), "str"), "bytes": ((), "bytes")}.get(facts["ragged"], ((None, *shape), dtype))
+        sizes = [size_text(facts[size]) for size in ("bytes", "stored_bytes")]
+        shown = name if name.isprintable() else repr(name)
+        table.append(
+            [shown, "-" if rows is None else f"{rows:,}", str(shape), dtype, *sizes, ", ".join(facts["filters"])]
+        )
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for line in table:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    if report["state"] == _STATES["dead"]:
+        print("`h5fast recover` mends it.")
+    for part in report["missing_parts"]:
+        print(f"missing part: {part}")

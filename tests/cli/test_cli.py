@@ -1,33 +1,20 @@
-import json
 import os
-import pty
 import signal
 import subprocess
 import sys
+import time
 
 import h5py
 import numpy as np
 import pytest
+from cli.commands import COMMAND, h5fast_command, info
 from support import background, eventually, frames, python, read, same
+from systems import POSIX_SIGNALS, SHELL
 from writers import LIVE, ROLLING, record
 
 import h5fast
 
-COMMAND = [sys.executable, "-m", "h5fast"]
 FRAMES = ["--name", "x", "--dtype", "u2", "--shape", "64,48"]
-
-
-def h5fast_command(*args, data=b"", status=0, **options):
-    if not data and not options:
-        done = python("import runpy; runpy.run_module('h5fast', run_name='__main__')", *args, status=status)
-        return done.stdout + done.stderr
-    done = subprocess.run([*COMMAND, *args], input=data, capture_output=True, **options)
-    assert done.returncode == status, done.stderr
-    return (done.stdout + done.stderr).decode()
-
-
-def info(path, status=0):
-    return json.loads(h5fast_command("info", path, "--json", status=status))
 
 
 @pytest.mark.parametrize(
@@ -72,9 +59,10 @@ def test_input_that_ends_inside_a_row(path):
     same(read(path), frames(3)[:2])
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_closes_cleanly_and_a_terminal_shows_the_rate(path, number):
-    screen, terminal = pty.openpty()
+@POSIX_SIGNALS
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_closes_cleanly_and_a_terminal_shows_the_rate(path, name):
+    number, (screen, terminal) = getattr(signal, name), os.openpty()
     with subprocess.Popen(
         [*COMMAND, "record", path, *FRAMES], stdin=subprocess.PIPE, stderr=terminal, bufsize=0
     ) as run:
@@ -89,6 +77,85 @@ def test_a_signal_closes_cleanly_and_a_terminal_shows_the_rate(path, number):
     os.close(screen)
     os.close(terminal)
     same(read(path), frames(5))
+
+
+@POSIX_SIGNALS
+def test_a_terminal_that_goes_away_loses_no_row(path):
+    screen, terminal = os.openpty()
+    with subprocess.Popen([*COMMAND, "record", path, *FRAMES], stdin=subprocess.PIPE, stderr=terminal) as run:
+        os.close(terminal)
+        os.read(screen, 1000)
+        os.close(screen)
+        time.sleep(1.1)  # the status line is due in that time
+        run.communicate(frames(5).tobytes())
+    assert run.returncode == 0
+    same(read(path), frames(5))
+
+
+@POSIX_SIGNALS
+def test_under_nohup_a_hang_up_changes_nothing(path):
+    command = ["nohup", *COMMAND, "record", path, *FRAMES]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
+        eventually(path.exists)
+        run.send_signal(signal.SIGHUP)
+        time.sleep(0.1)
+        run.communicate(frames(5).tobytes())
+    same(read(path), frames(5))
+
+
+@SHELL
+@pytest.mark.parametrize("redirection", ["<&-", "0>/dev/null"])
+def test_an_input_that_cannot_be_read_replaces_nothing(path, redirection):
+    record(path, [1])
+    command = ["sh", "-c", f'exec "$@" {redirection}', "sh", *COMMAND, "record", path, *FRAMES, "--mode", "w"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and "standard input" in done.stderr and len(done.stderr.splitlines()) == 1
+    assert read(path).tolist() == [1]
+
+
+@SHELL
+def test_no_standard_output_or_error(path):
+    command = ["sh", "-c", 'exec "$@" >&- 2>&-', "sh", *COMMAND]
+    subprocess.run([*command, "record", path, *FRAMES], input=frames(2).tobytes(), check=True)
+    subprocess.run([*command, "info", path, "--verify"], check=True)
+    same(read(path), frames(2))
+
+
+@POSIX_SIGNALS
+def test_a_reader_that_leaves_early_causes_no_message(path):
+    record(path, [1])
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*COMMAND, "info", path], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, b"")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+def test_names_that_the_output_cannot_encode(tmp_path, encoding):
+    path = tmp_path / os.fsdecode(b"caf\xe9.h5")
+    with h5py.File(path, "w") as file:
+        file[b"\xb5m"] = file["Ångström"] = [1]
+    for command in ("info", "recover"):
+        printed = h5fast_command(command, path, env={**os.environ, "PYTHONIOENCODING": encoding})
+        assert ("Ångström" if encoding == "utf-8" else r"\xc5ngstr\xf6m") in printed
+        assert command == "recover" or r"caf\udce9.h5: closed" in printed
+    assert info(path, "--verify")["path"] == str(path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "interval"), [([], 1.0), (["--sync-interval", "0.2"], 0.2), (["--sync-interval", "none"], None)]
+)
+def test_the_sync_interval(path, flags, interval):
+    code = """
+        from h5fast._cli import main
+        from h5fast._os import durability
+        original = durability.Durability.__init__
+        durability.Durability.__init__ = lambda self, *args: print(args[0]) or original(self, *args)
+        sys.exit(main(sys.argv[1:]))
+    """
+    assert python(code, "record", path, *FRAMES, *flags).stdout.split()[0] == str(interval)
 
 
 @ROLLING
@@ -117,6 +184,13 @@ def test_info_on_any_file(file, path):
     assert len(h5fast_command("info", path).splitlines()) == 6
 
 
+def test_a_warning_is_one_line(path, tmp_path):
+    record(tmp_path / "a.h5", [1], streams={"x": h5fast.Column(attrs={"units": "m"})})
+    record(tmp_path / "b.h5", [2], streams={"x": h5fast.Column()})
+    printed = h5fast_command("stitch", path, tmp_path / "a.h5", tmp_path / "b.h5")
+    assert printed.startswith("h5fast: warning: ") and "units" in printed and len(printed.splitlines()) == 1
+
+
 def test_stitch(path, tmp_path):
     for name, rows in [("a.h5", [0, 2]), ("b.h5", [1])]:
         record(tmp_path / name, rows)
@@ -136,6 +210,8 @@ def test_stitch(path, tmp_path):
         (["record", "new.h5", "--dtype", "u2", "--level", "3"], "--level"),
         (["record", "new.h5", "--dtype", "u2", "--compression", "gzip", "--level", "30"], "0-9"),
         (["record", "new.h5", "--dtype", "u2", "--bytes-per-file", "big"], "size"),
+        (["record", "new.h5", "--dtype", "u2", "--sync-interval", "soon"], "seconds or none"),
+        (["record", "new.h5", "--dtype", "u2", "--sync-interval", "-1"], "sync_interval"),
         (["record", "absent/new.h5", "--dtype", "u2"], "No such file"),
         (["record", "text", "--dtype", "u2"], "exists"),
         (["info", "text"], "not an HDF5 file"),
@@ -145,8 +221,10 @@ def test_stitch(path, tmp_path):
         (["stitch", "new.h5", "text"], "HDF5"),
     ],
 )
-def test_a_mistake_is_one_line(tmp_path, args, message):
+def test_a_mistake_is_one_line(tmp_path, monkeypatch, args, message):
     (tmp_path / "text").write_text("text")
-    done = subprocess.run([*COMMAND, *args], input="", capture_output=True, text=True, cwd=tmp_path)
-    assert done.returncode in (1, 2) and message in done.stderr and len(done.stderr.splitlines()) == 1
+    monkeypatch.chdir(tmp_path)
+    is_usage = message in ("COMMAND", "--dtype", "numpy type", "512,512", "size", "seconds or none")
+    printed = h5fast_command(*args, status=2 if is_usage else 1)
+    assert printed.startswith("h5fast") and message in printed and len(printed.splitlines()) == 1
     assert os.listdir(tmp_path) == ["text"]

@@ -1,0 +1,67 @@
+"""`h5fast record`: raw rows from standard input into a run."""
+
+import argparse
+import errno
+import os
+import sys
+from typing import Any
+
+from h5fast._append.columns import Column, bytes_of_row
+from h5fast._cli.piping import pump, stop_signals
+from h5fast._cli.terminal import StatusLine, complain, size_text
+from h5fast._record.recorder import Recorder
+
+_RECORDER_OPTIONS = ("flush_interval", "sync_interval", "fsync", "rows_per_file", "bytes_per_file")
+
+
+def record(args: argparse.Namespace) -> int:
+    column = Column(args.shape, args.dtype, chunk_rows=args.chunk_rows, **_filters(args))
+    row_bytes, source = bytes_of_row(column), _standard_input()
+    options = {name: getattr(args, name) for name in _RECORDER_OPTIONS}
+    threads = 0 if args.threads is None and not args.compression else args.threads
+    status, counted = StatusLine(0.5), 0
+
+    def progress(elapsed: float) -> str:
+        nonlocal counted
+        before, counted = counted, appender.stats.accepted
+        rate = (counted - before) / elapsed
+        return f"{counted:,} rows, {rate:,.0f} rows/s, {size_text(rate * row_bytes)}/s"
+
+    with stop_signals() as stop, Recorder(args.path, {args.name: column}, args.mode, threads=threads, **options) as run:
+        appender = run[args.name]
+        left, stopped = pump(source, stop, appender, column, lambda: status.update(progress))
+    summary = f"{appender.stats.accepted:,} rows recorded in {args.path}"
+    status.show(summary, end="\n")
+    if left:
+        cause = "stopped" if stopped else "the input ended"
+        complain(f"{cause} inside a row, after {left} of its {row_bytes} bytes; {summary}")
+    return int(bool(left) and not stopped)
+
+
+def _standard_input() -> int:
+    """Its descriptor, once that is known to be readable, so that no run is made or replaced in vain."""
+    try:
+        if sys.__stdin__ is None:
+            raise OSError(errno.EBADF, "it is closed")
+        if sys.stdin.isatty():
+            raise OSError(errno.EINVAL, "it is a terminal")
+        os.read(sys.stdin.fileno(), 0)
+    except OSError as error:
+        raise ValueError(
+            f"record reads raw rows from standard input, but cannot: {error.strerror}; pipe them in"
+        ) from None
+    return sys.stdin.fileno()
+
+
+def _filters(args: argparse.Namespace) -> dict[str, Any]:
+    if args.level is not None and args.compression not in ("gzip", "zstd"):
+        raise ValueError("--level goes with --compression gzip or zstd")
+    if args.compression in (None, "gzip", "lzf"):
+        return {"compression": args.compression, "compression_opts": args.level, "shuffle": args.shuffle}
+    try:
+        import hdf5plugin
+    except ImportError:
+        raise ValueError(f"--compression {args.compression} needs the package hdf5plugin") from None
+    level = () if args.level is None else (args.level,)
+    plugin = {"bitshuffle": hdf5plugin.Bitshuffle, "lz4": hdf5plugin.LZ4, "zstd": hdf5plugin.Zstd}[args.compression]
+    return {**plugin(*level), "shuffle": args.shuffle}
