@@ -33,7 +33,7 @@ soak: $(TEST_TOOLS)
 	H5FAST_LEAK_CALLS=1000000 $(BIN)/python -m pytest -n 2 tests/stress/test_leaks.py
 
 fuzz: $(TEST_TOOLS)
-	H5FAST_FUZZ_ROUNDS=10000 $(BIN)/python -m pytest -n 2 --timeout 0 tests/stress/test_fuzz.py tests/stress/test_model.py \
+	H5FAST_FUZZ_ROUNDS=10000 $(BIN)/python -m pytest -n 2 --timeout 0 tests/stress/test_fuzz*.py tests/stress/test_model.py \
 		tests/append/test_hyperslabs.py
 
 huge: $(TEST_TOOLS)

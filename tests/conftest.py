@@ -21,10 +21,10 @@ def open_ids():
 @pytest.fixture(autouse=True)
 def nothing_left_open():
     """Every test leaves as many HDF5 ids open as it found, and no thread of ours running."""
-    before = open_ids()
+    before, threads = open_ids(), threading.enumerate()
     yield
     for thread in threading.enumerate():
-        if thread.name == "h5fast":
+        if thread.name == "h5fast" and thread not in threads:
             thread.join(10)
             assert not thread.is_alive()
     if open_ids() != before:
