@@ -47,6 +47,7 @@ def main() -> None:
         f"Python {platform.python_version()}, h5py {h5py.__version__}, HDF5 {h5py.version.hdf5_version}, "
         f"numpy {np.__version__}, {os.cpu_count()} cores; {'real' if args.frame else 'simulated'} frames, "
         f"{'real' if args.images else 'simulated'} images; median of {args.rounds} rounds.\n"
+        "Against peers that never sync, Recorders, the ShardWriter and `h5fast record` run with `sync_interval=None`.\n"
     )
     with tempfile.TemporaryDirectory(dir=args.out) as scratch:
         folder = Path(scratch).resolve() / "files"

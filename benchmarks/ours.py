@@ -1,4 +1,7 @@
-"""The ways to append rows with h5fast, on the same datasets as the peers use."""
+"""The ways to append rows with h5fast, on the same datasets as the peers use.
+
+No peer syncs, so Recorders and the ShardWriter run with `sync_interval=None`.
+"""
 
 import subprocess
 import sys
@@ -35,14 +38,15 @@ def table(path: Path, work: Work, rows: list[Any]) -> None:
 
 
 def recorder(path: Path, work: Work, rows: list[Any], **options: Any) -> None:
-    with h5fast.Recorder(path, {"x": column(work)}, **options) as run:
+    with h5fast.Recorder(path, {"x": column(work)}, sync_interval=None, **options) as run:
         stream = run["x"]
         for row in rows:
             stream.append(row)
 
 
 def flushed_columns(path: Path, work: Work, rows: list[Any]) -> None:
-    with h5fast.Recorder(path, {"/": {name: column(work, name) for name in work.pool.dtype.names}}) as run:
+    columns = {name: column(work, name) for name in work.pool.dtype.names}
+    with h5fast.Recorder(path, {"/": columns}, sync_interval=None) as run:
         stream = run["/"]
         for batch in rows:
             stream.extend(batch)
@@ -51,7 +55,7 @@ def flushed_columns(path: Path, work: Work, rows: list[Any]) -> None:
 
 def shards(path: Path, work: Work, rows: list[Any], per_file: int) -> None:
     columns = {name: column(work, name) for name in ("data", "label")}
-    with h5fast.caffe.ShardWriter(path, columns, rows_per_file=per_file) as writer:
+    with h5fast.caffe.ShardWriter(path, columns, rows_per_file=per_file, sync_interval=None) as writer:
         for image, digit in rows:
             writer.append(data=image, label=digit)
 
@@ -74,6 +78,7 @@ def piped(path: Path, work: Work, rows: list[Any], ours: bool) -> None:
         path,
         "--name=x",
         f"--dtype={work.pool.dtype}",
+        "--sync-interval=none",
         "--shape",
         shape,
     ]

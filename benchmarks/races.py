@@ -138,12 +138,12 @@ def filtered_frames(setting: Setting) -> Iterator[Race]:
     frames = setting.frames
     plain = Work(frames, list(frames), 1)
     for title, options, count, slow in [
-        ("gzip 4 with shuffle", GZIP, 96, 8),
+        ("gzip 4 with shuffle", GZIP, 80, 8),
         ("gzip 4 with shuffle and fletcher32", {**GZIP, "fletcher32": True}, 96, 8),
         ("lzf", {"compression": "lzf"}, 64, 8),
-        ("Blosc-LZ4", dict(hdf5plugin.Blosc()), 384, 64),
-        ("bitshuffle-LZ4", dict(hdf5plugin.Bitshuffle()), 256, 64),
-        ("zstd", dict(hdf5plugin.Zstd()), 48, 16),
+        ("Blosc-LZ4", dict(hdf5plugin.Blosc()), 320, 48),
+        ("bitshuffle-LZ4", dict(hdf5plugin.Bitshuffle()), 256, 48),
+        ("zstd", dict(hdf5plugin.Zstd()), 48, 8),
     ]:
         yield Race(
             f"2 MiB frames, {title}",
@@ -162,17 +162,17 @@ def filtered_frames(setting: Setting) -> Iterator[Race]:
     yield Race(
         "2 MiB frames, already compressed",
         Work(frames, payloads, 1, packed),
-        [Contender("Chunk", ours.chunks, 256), Contender(DIRECT, peers.direct_chunks, 256)],
+        [Contender("Chunk", ours.chunks, 192), Contender(DIRECT, peers.direct_chunks, 192)],
         against("Chunk", DIRECT),
     )
     yield Race(
         "2 MiB frames, gzip, in processes",
         replace(plain, options=GZIP),
         [
-            Contender("two Recorders", partial(ours.processes, count=2), 128),
-            Contender("one Recorder", partial(ours.processes, count=1), 128),
-            Contender("ISA-L alone, two processes", partial(peers.only_compress, count=2), 64, read=lambda *_: None),
-            Contender("ISA-L alone, one process", partial(peers.only_compress, count=1), 64, read=lambda *_: None),
+            Contender("two Recorders", partial(ours.processes, count=2), 96),
+            Contender("one Recorder", partial(ours.processes, count=1), 96),
+            Contender("ISA-L alone, two processes", partial(peers.only_compress, count=2), 48, read=lambda *_: None),
+            Contender("ISA-L alone, one process", partial(peers.only_compress, count=1), 48, read=lambda *_: None),
         ],
         against("two Recorders", "one Recorder"),
     )
@@ -192,7 +192,7 @@ def tables(setting: Setting) -> Iterator[Race]:
         Work(pool, batches, 8192),
         [
             Contender(RECORDER, ours.flushed_columns, 1000, read_batches),
-            Contender("h5py SWMR", peers.swmr_columns, 200, read_batches),
+            Contender("h5py SWMR", peers.swmr_columns, 100, read_batches),
         ],
         against(RECORDER, "h5py SWMR"),
     )
@@ -211,8 +211,8 @@ def tables(setting: Setting) -> Iterator[Race]:
         "1 x 28 x 28 f4 images with labels, in shards",
         Work(pool, pairs, 128),
         [
-            Contender("ShardWriter", partial(ours.shards, per_file=per_file), 3 * per_file, read_shards),
-            *both(BATCHED, partial(peers.batched_shards, per_file=per_file), 3 * per_file, read=read_shards),
+            Contender("ShardWriter", partial(ours.shards, per_file=per_file), 2 * per_file, read_shards),
+            *both(BATCHED, partial(peers.batched_shards, per_file=per_file), 2 * per_file, read=read_shards),
         ],
         against("ShardWriter", BATCHED),
     )

@@ -19,7 +19,7 @@ import h5py, numpy as np, h5fast
 kind, path, count = sys.argv[1:]
 row = np.arange(5, dtype="i4")
 if kind == "Recorder":
-    owner = h5fast.Recorder(path, {"x": h5fast.Column(5, "i4")})
+    owner = h5fast.Recorder(path, {"x": h5fast.Column(5, "i4")}, sync_interval=None)
     appender = owner["x"]
 else:
     owner = appender = h5fast.Appender(h5fast.create_dataset(h5py.File(path, "w"), "x", 5, "i4"))
@@ -72,7 +72,7 @@ def call_times(work: Work, folder: Path, count: int) -> dict[str, tuple[float, n
 
 
 def latency(setting: Setting) -> str:
-    measured = call_times(Work(setting.frames, list(setting.frames), 1, races.GZIP), setting.folder, 1000)
+    measured = call_times(Work(setting.frames, list(setting.frames), 1, races.GZIP), setting.folder, 600)
     rows = [
         [name, f"{rate:.0f}", f"{len(seconds):,}", *map(report.duration, np.percentile(seconds, [50, 99, 100]))]
         for name, (rate, seconds) in measured.items()
