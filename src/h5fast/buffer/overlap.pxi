@@ -7,17 +7,6 @@
 
 from cpython.time cimport perf_counter
 
-cdef extern from *:
-    """
-    #ifdef _WIN32
-    #define yield_processor() SwitchToThread()
-    #else
-    #include <sched.h>
-    #define yield_processor() sched_yield()
-    #endif
-    """
-    void yield_processor() nogil
-
 cdef double AWAKE_SECONDS = 0.002  # a write that takes longer is waiting for the device
 
 cdef enum:
@@ -38,7 +27,7 @@ cdef class Overlap:
         with nogil:
             deadline = perf_counter() + AWAKE_SECONDS
             while slab.steps == seen and perf_counter() < deadline:
-                yield_processor()
+                os_yield()
         if slab.steps == seen:
             self.sleeps = SLEEPS_AFTER_A_MISS
         return True

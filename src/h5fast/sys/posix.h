@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -103,6 +104,8 @@ static int os_caches_large_pieces(int fd) {
     return 0;
 #endif
 }
+
+static void os_yield(void) { sched_yield(); }
 
 static void* os_find_symbol(const char* library, const char* name) {
     void* handle = dlopen(library, RTLD_NOW);

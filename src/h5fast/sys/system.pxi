@@ -24,5 +24,7 @@ cdef extern from *:
     int os_write_at(int fd, const char* data, int64_t size, int64_t at) nogil
     # Whether the kernel caches this file in pieces as large as the write that makes them.
     bint os_caches_large_pieces(int fd) nogil
+    # Lets another thread have this processor, if one is waiting for it.
+    void os_yield() nogil
     # `name` in a shared library or in one that it depends on, else NULL. The library stays loaded.
     void* os_find_symbol(const char* library, const char* name) nogil

@@ -148,6 +148,8 @@ static int os_caches_large_pieces(int fd) {
     return 0;
 }
 
+static void os_yield(void) { SwitchToThread(); }
+
 /* GetProcAddress looks in one module only, so this follows its imports, `depth` levels down. Each is
    identified by an address that the loader bound, since two libraries in a process may share a name. */
 static FARPROC find_export(HMODULE module, const char* name, int depth) {
