@@ -16,7 +16,7 @@ cross_build "h5fast/_core.cpython-${version/./}-aarch64-linux-gnu.so" aarch64-li
     -I"$python/include/python$version" -I"$packages/numpy/_core/include"
 
 # The kernel cannot start an ARM program, so `sys.executable` is a script, and children are emulated too.
-script "$python/bin/python" "qemu-aarch64 -L /usr/aarch64-linux-gnu -0 '$python/bin/python' '$python/bin/python$version'"
+script "$python/bin/python" "env QEMU_LD_PREFIX=/usr/aarch64-linux-gnu qemu-aarch64 -0 '$python/bin/python' '$python/bin/python$version'"
 script "$python/bin/h5fast" "'$python/bin/python' -m h5fast"
 script "$python/bin/cc" "'$tools/python' -m ziglang cc -target aarch64-linux-gnu"  # for the libraries that tests preload
 

@@ -1,10 +1,10 @@
 import gc
 import os
-import resource
 import threading
 
 import h5py
 import pytest
+import systems
 from h5py import h5f
 from hypothesis import HealthCheck, settings
 
@@ -46,6 +46,9 @@ def file(path):
 @pytest.fixture
 def size_limit():
     """Call it with the largest file size allowed, or with None to lift the limit."""
+    systems.require(systems.LIMITS)
+    import resource
+
     soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
     yield lambda size: resource.setrlimit(resource.RLIMIT_FSIZE, (soft if size is None else size, hard))
     resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))

@@ -5,7 +5,6 @@ As a script: doomed.py PATH ROWS_PER_FILE SEED. It goes on in the run at PATH, w
 
 import os
 import random
-import signal
 import sys
 import threading
 from pathlib import Path
@@ -36,8 +35,8 @@ def counters(path):
 
 def write_until_killed(path, rows_per_file, seed):
     dice, counted = random.Random(seed), counters(path)
-    # On Windows, any signal but the console's two means TerminateProcess.
-    kill = threading.Timer(dice.uniform(0.01, 0.3), os.kill, (os.getpid(), getattr(signal, "SIGKILL", 9)))
+    # 9 is SIGKILL, and on Windows it means TerminateProcess.
+    kill = threading.Timer(dice.uniform(0.01, 0.3), os.kill, (os.getpid(), 9))
     options = {"rows_per_file": rows_per_file or None, "threads": seed % 2 * 2, "flush_interval": 0.004}
     with h5fast.Recorder(path, STREAMS, "a", **options) as run:
         first = len(run["table"])

@@ -13,12 +13,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import systems
 import warm
 from h5py._objects import phil
 
 ROOT = Path(__file__).parent.parent
 FASHION = Path("/usr/share/datasets/fashion-mnist")
-ENVIRONMENT = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+ENVIRONMENT = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 PADDED = np.dtype({"names": ["a", "b"], "formats": ["u1", ">f8"], "offsets": [0, 8], "itemsize": 24})
 PRELUDE = f"""
 import os, signal, sys, threading, time
@@ -54,6 +55,8 @@ def python(code, *args, status=0, timeout=None, fresh=False, **options):
 
 
 def example(name, *args, cwd=None):
+    if name.endswith(".sh"):
+        systems.require(systems.SHELL)
     command = ["sh" if name.endswith(".sh") else sys.executable, ROOT / "examples" / name, *args]
     done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, cwd=cwd)
     assert done.returncode == 0, done.stderr
@@ -73,8 +76,11 @@ def background(code, *args):
 
 def preloading(source, folder):
     """An environment in which the functions of a C file in tests/ stand before the system's."""
+    systems.require(systems.PRELOAD)
     library = folder / "shim.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, ROOT / "tests" / source, "-ldl"], check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-o", library, ROOT / "tests" / source, "-ldl"], env=ENVIRONMENT, check=True
+    )
     return {**os.environ, "LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {library}"}
 
 
@@ -144,6 +150,10 @@ def stalled():
 @contextlib.contextmanager
 def small_disk(folder, megabytes):
     """A real file system of that size."""
+    if sys.platform != "linux":
+        with _share_of_small_disk(megabytes) as disk:
+            yield disk
+        return
     folder.mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "none", folder]
     if subprocess.run(mount, capture_output=True).returncode:
@@ -152,6 +162,21 @@ def small_disk(folder, megabytes):
         yield folder
     finally:
         subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@contextlib.contextmanager
+def _share_of_small_disk(megabytes):
+    """Where a test cannot mount one, H5FAST_SMALL_DISKS names a folder with a small file system for each worker."""
+    if "H5FAST_SMALL_DISKS" not in os.environ:
+        pytest.skip("this user may not mount a file system")
+    disk = Path(os.environ["H5FAST_SMALL_DISKS"]) / os.environ.get("PYTEST_XDIST_WORKER", "gw0")
+    (disk / "test").mkdir()
+    try:
+        (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - megabytes * 2**20))
+        yield disk / "test"
+    finally:
+        (disk / "filler").unlink()
+        shutil.rmtree(disk / "test")
 
 
 def frames(count, shape=(64, 48), dtype="u2", seed=0):

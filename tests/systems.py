@@ -1,7 +1,9 @@
 """What a test may need of the operating system. A test is skipped only where the system lacks the thing itself."""
 
+import contextlib
 import os
 import sys
+import time
 
 import pytest
 
@@ -17,6 +19,8 @@ def _needs(present, reason):
 
 FORK = _needs(hasattr(os, "fork"), "this system has no fork")
 LIMITS = _needs(not WINDOWS, "Windows has no resource limits for a process")
+# qemu-user keeps such a limit from its guest, and macOS does not enforce one.
+MEMORY_LIMITS = _needs(sys.platform == "linux" and "QEMU_LD_PREFIX" not in os.environ, "no limit on memory holds here")
 PRELOAD = _needs(sys.platform == "linux", "this system has no LD_PRELOAD")
 PROC = _needs(sys.platform == "linux", "this system has no /proc")
 POSIX_SIGNALS = _needs(not WINDOWS, "Windows cannot send this signal to a process")
@@ -24,8 +28,49 @@ PERMISSIONS = _needs(not WINDOWS, "Windows has no mode bits")
 SHELL = _needs(not WINDOWS, "Windows has no POSIX shell")
 SPECIAL_FILES = _needs(not WINDOWS, "Windows has no FIFOs or devices in its folders")
 
+# `os.kill(os.getpid(), 9)` is SIGKILL, or on Windows TerminateProcess. This is the status that it leaves.
+KILLED = 9 if WINDOWS else -9
+
 
 def require(mark):
     """Skip from inside a test or a fixture, as the mark would."""
     if mark.args[0]:
         pytest.skip(mark.kwargs["reason"])
+
+
+def _process():
+    return pytest.importorskip("psutil").Process()
+
+
+def resident():
+    """The bytes of memory that this process holds."""
+    if sys.platform != "linux":
+        return _process().memory_info().rss
+    with open("/proc/self/statm") as statm:
+        return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def descriptors():
+    """How many this process has open."""
+    if not WINDOWS:
+        return len(os.listdir("/dev/fd"))
+    count = 0
+    for fd in range(512):
+        with contextlib.suppress(OSError):
+            os.get_inheritable(fd)
+            count += 1
+    return count
+
+
+def thread_seconds(thread):
+    """The processor time that another thread has used."""
+    if hasattr(time, "pthread_getcpuclockid"):
+        return time.clock_gettime(time.pthread_getcpuclockid(thread.ident))
+    if not WINDOWS:
+        pytest.skip("Python has no clock for another thread here")
+    return sum(each.user_time + each.system_time for each in _process().threads() if each.id == thread.native_id)
+
+
+def allocated(path):
+    """The disk space that a closed file takes. Windows gives back what lies past the end at the last close."""
+    return os.stat(path).st_size if WINDOWS else os.stat(path).st_blocks * 512

@@ -64,10 +64,11 @@ def test_a_block_that_would_change_is_refused(path):
 def test_a_cluster_writes_more_blocks_than_it_may_open_files_with_retries(path):
     pytest.importorskip("distributed")
     code = """
-        import resource
         import dask, dask.array as da
         from distributed import Client
-        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        if os.name == "posix":
+            import resource
+            resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
 
         def run_each_task_twice():
             for name in ("_write_piece", "_write_part"):
@@ -80,7 +81,7 @@ def test_a_cluster_writes_more_blocks_than_it_may_open_files_with_retries(path):
         def die_once(block, marker):
             if block.size and block[0] == 18_000 and not os.path.exists(marker):
                 open(marker, "w").close()
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), 9)
             return block
 
         array = da.arange(30_000, chunks=100).map_blocks(die_once, sys.argv[1] + ".died", dtype="i8")

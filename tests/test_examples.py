@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 from support import ENVIRONMENT, FASHION, ROOT, example, h5dump, need, python, read, same
+from systems import SHELL, require
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -78,7 +79,7 @@ def test_the_others(path, name, printed):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_docs(page, tmp_path):
     """A page's Python blocks run as one program, and then its shell blocks, less those that set up the project."""
-    text = page.read_text()
+    text = page.read_text("utf-8")
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists()
     blocks = re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
@@ -86,9 +87,10 @@ def test_the_docs(page, tmp_path):
     program = "\n".join(code for language, code in blocks if language == "python")
     for module in {"hdf5plugin", "dask", "pandas", "xarray"} & set(re.findall(r"import (\w+)", program)):
         pytest.importorskip(module)
-    (tmp_path / "page.py").write_text(program)
+    (tmp_path / "page.py").write_text(program, "utf-8")
     subprocess.run([sys.executable, "-W", "error::ResourceWarning", "page.py"], cwd=tmp_path, check=True)
     for line in "".join(code for language, code in blocks if language == "sh").replace("\\\n", "").splitlines():
+        require(SHELL)
         if line.startswith("make "):
             subprocess.run(f"make --dry-run {line[5:]}", shell=True, cwd=ROOT, check=True, capture_output=True)
         elif not line.startswith("pip install"):  # tests/matrix.sh installs in each of those ways

@@ -1,12 +1,12 @@
 """The options of a pipeline, and the sizes of a buffer that follow from them."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from h5fast._arguments import seconds, whole_number
+from h5fast._os.system import system
 from h5fast._values.layout import Layout
 
 MOST_THREADS = 1024
@@ -40,8 +40,7 @@ class Options:
     @classmethod
     def checked(cls, buffer_bytes: Any, threads: Any, timeout: Any, flush_interval: Any) -> "Options":
         if threads is None:
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-            threads = min(cores or 1, MOST_THREADS)
+            threads = min(system.cores(), MOST_THREADS)
         return cls(
             None if buffer_bytes is None else whole_number("buffer_bytes", buffer_bytes, 0, MOST_BUFFER_BYTES),
             whole_number("threads", threads, 0, MOST_THREADS),

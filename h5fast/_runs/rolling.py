@@ -118,7 +118,7 @@ class RollingRun(Series):
         return len(self._master.parts) + (self.file is not None)
 
     def _is_list_behind(self) -> bool:
-        return not self._master.is_current(self._begun(), is_open=True)
+        return self._master.lock.parked or not self._master.is_current(self._begun(), is_open=True)
 
     def _after_rollover(self) -> None:
         marker = self._master.marker

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from h5py import h5d, h5p, h5s
 from support import dumped, eventually, frames, read, same, stalled
+from systems import thread_seconds
 from writers import THREADS, feed
 
 import h5fast
@@ -81,7 +82,7 @@ def test_plugin_filters_run_while_another_thread_has_h5pys_lock(file, name):
 
     def worker_seconds():
         workers = [thread for thread in threading.enumerate() if thread.name == "h5fast"]
-        return sum(time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) for thread in workers)
+        return sum(map(thread_seconds, workers))
 
     with h5fast.Appender(dataset, threads=2, buffer_bytes=8 * rows.nbytes) as appender, stalled():
         enough = worker_seconds() + cost / 10

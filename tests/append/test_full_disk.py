@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from support import frames, read, same, small_disk
+from systems import allocated
 from writers import THREADS, fill_until_refused
 
 import h5fast
@@ -59,7 +60,7 @@ def test_reserved_space_is_given_back_and_no_more(path, kind, compression, userb
         if kind == "Appender":
             writer.close()
         end = file.id.get_filesize()
-    assert path.stat().st_size <= end and path.stat().st_blocks * 512 < end + 2**20
+    assert path.stat().st_size <= end and allocated(path) < end + 2**20
     same(read(path), rows)
     same([read(path, f"note {i}") for i in range(4)], np.ones((4, 1000)))
 

@@ -1,16 +1,16 @@
 """What a buffer does with memory: the caller's, when it runs out, and its own, once it is closed."""
 
-import sys
 import tracemalloc
 
 import numpy as np
 import pytest
 from support import python, read
+from systems import MEMORY_LIMITS
 
 import h5fast
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+@MEMORY_LIMITS
 @pytest.mark.parametrize("call", ["append(rows[0])", "extend(rows)"])
 @pytest.mark.parametrize("shape", ["rows.shape[1]", "(None,)"], ids=["fixed", "ragged"])
 def test_rows_that_can_be_neither_written_nor_copied_are_not_read_later(path, call, shape):

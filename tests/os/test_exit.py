@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support import python, read, same
+from systems import FORK, LIMITS, WINDOWS
 
 import h5fast
 
@@ -14,7 +15,7 @@ import h5fast
         ("del x", 0),
         ("sys.exit(3)", 3),
         ("1 / 0", 1),
-        ("os.kill(os.getpid(), signal.SIGINT); time.sleep(9)", -2),
+        ("signal.raise_signal(signal.SIGINT); time.sleep(9)", 0xC000013A if WINDOWS else -2),
         ("cycle = [x]; cycle.append(cycle); del x, cycle", 0),
     ],
 )
@@ -44,6 +45,7 @@ def test_exit_while_a_daemon_thread_appends(run, path):
     same(read(path), np.arange(len(read(path))))
 
 
+@LIMITS
 def test_loss_at_exit_is_reported(run, path):
     code = """
         import resource
@@ -59,7 +61,7 @@ def test_loss_at_exit_is_reported(run, path):
     same(read(path), np.arange(1000))
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=FORK), "spawn"])
 @pytest.mark.parametrize("threads", [0, 2])
 def test_a_multiprocessing_child_that_forgets_to_close(tmp_path, path, method, threads):
     (tmp_path / "child.py").write_text(

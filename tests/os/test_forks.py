@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from support import python, read, same
+from systems import FORK
 
 
+@FORK
 def test_a_forked_child_harms_nothing(run, path):
     code = """
         x = make(flush_interval=0.01)
@@ -32,6 +34,7 @@ def test_a_forked_child_harms_nothing(run, path):
     same(read(path), np.arange(20_004))
 
 
+@FORK
 def test_a_child_forked_before_any_write_exits_cleanly(run, path):
     """The file is then shorter than HDF5 means it to be, and closing it truncates."""
     code = """
@@ -59,6 +62,7 @@ def test_a_python_file_object_that_is_closed_first(path, ending):
     assert "3 rows remain" in python(f"{ON_AN_OBJECT}    {ending}", path).stderr
 
 
+@FORK
 def test_a_fork_beside_a_python_file_object(path):
     code = """
     wait, go = os.pipe()

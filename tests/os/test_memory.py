@@ -2,12 +2,13 @@
 
 import os
 
+from systems import resident
+
 
 def test_memory_does_not_grow_with_the_run(run, path):
+    resident()  # skips where it cannot tell
     code = """
-        def resident():
-            with open("/proc/self/statm") as file:
-                return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        from systems import resident
         x, sizes = make(), []
         for count in (300_000, 2_700_000):
             for i in range(count):

@@ -14,14 +14,26 @@ def test_interrupts_at_any_instant(run, path):
             if armed:
                 armed = False
                 raise KeyboardInterrupt
-        signal.signal(signal.SIGALRM, interrupt)
+        if hasattr(signal, "setitimer"):
+            signal.signal(signal.SIGALRM, interrupt)
+            interrupt_in = lambda seconds: signal.setitimer(signal.ITIMER_REAL, seconds)
+        else:  # Windows delivers Ctrl-C on a thread of its own, too
+            import queue
+            signal.signal(signal.SIGINT, interrupt)
+            sys.setswitchinterval(1e-4)
+            interrupt_in = (delays := queue.SimpleQueue()).put
+            def press():
+                while seconds := delays.get():
+                    if delays.empty():
+                        time.sleep(seconds), signal.raise_signal(signal.SIGINT)
+            threading.Thread(target=press).start()
         sys.unraisablehook = lambda report: report.exc_type is KeyboardInterrupt or sys.__unraisablehook__(report)
         dice = random.Random(0)
         while (start := x.stats.accepted) < 1_500_000:
             rows = np.arange(start, start + dice.choice([1, 700, 40_000]))
             try:
                 armed = True
-                signal.setitimer(signal.ITIMER_REAL, dice.uniform(1e-5, dice.choice([3e-4, 1e-2])))
+                interrupt_in(dice.uniform(1e-5, dice.choice([3e-4, 1e-2])))
                 x.extend(rows)
                 if dice.random() < 0.5:
                     x.flush()
@@ -30,7 +42,7 @@ def test_interrupts_at_any_instant(run, path):
                 caught += 1
             assert x.stats.accepted in (start, start + len(rows))
             rows[:] = -1
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        interrupt_in(0)
         close(x)
         print(x.stats.accepted, caught)
     """
@@ -149,8 +161,8 @@ def test_the_error_of_a_signal_handler_is_not_swallowed(path):
         def interrupt(frame, event, _):
             if frame.f_code.co_name == "begin":
                 sys.setprofile(None)
-                signal.raise_signal(signal.SIGALRM)
-        signal.signal(signal.SIGALRM, stop)
+                signal.raise_signal(signal.SIGTERM)
+        signal.signal(signal.SIGTERM, stop)
         with h5fast.Recorder(sys.argv[1], {"x": h5fast.Column()}, threads=0, rows_per_file=100_000) as run:
             sys.setprofile(interrupt)
             try:

@@ -107,6 +107,7 @@ def test_reads_that_are_short_or_interrupted(path, refusing):
     assert python(code, path, env=refusing).stdout == "499500 {'x': 1000}\n"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has such pipes")
 def test_a_pipe_of_packets(path):
     outlet, inlet = os.pipe2(os.O_DIRECT)
     for row in np.arange(10):

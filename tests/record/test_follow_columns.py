@@ -169,6 +169,7 @@ def test_links_that_cannot_be_followed(path, tmp_path, monkeypatch):
 
 @PROC
 @pytest.mark.parametrize(("shape", "chunks"), [((30_000,), (1,)), ((2, 3, 5000), (1, 1, 1)), ((500, 90), (2, 1))])
+@PROC
 def test_tiny_chunks_take_little_memory(file, path, shape, chunks):
     rows = np.arange(np.prod(shape)).reshape(shape)
     dataset = file.create_dataset("x", shape, "i8", chunks=chunks)

@@ -12,6 +12,7 @@ import time
 import numpy as np
 import pytest
 from support import background, python, stalled
+from systems import PROC, require
 from writers import LIVE, ROLLING, X, record
 
 import h5fast
@@ -20,8 +21,7 @@ from h5fast import Column, Recorder, follow
 
 def open_files(folder):
     """The files in `folder` that this process has open."""
-    if sys.platform != "linux":
-        pytest.skip("only Linux lists a process's open files")
+    require(PROC)
     return [name for fd in os.scandir("/proc/self/fd") if (name := os.readlink(fd)).startswith(str(folder))]
 
 

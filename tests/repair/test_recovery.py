@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from repair.images import PAGE, blocks_of
 from support import background, dumped, python, read, same, snapshot
+from systems import KILLED
 
 import h5fast
 from h5fast._core import checksum
@@ -134,9 +135,9 @@ def test_a_dead_h5py_swmr_writer(path, options, userblock):
             dataset.resize((1000, 6))
             dataset[:] = np.arange(6000).reshape(-1, 6)
             dataset.flush()
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)
     """
-    python(code, path, status=-9)
+    python(code, path, status=KILLED)
     with pytest.raises(OSError):
         h5py.File(path)
     assert h5fast.recover(path).rows == {"notes": 10, "x": 1000, "y": 1000}

@@ -1,10 +1,11 @@
 """The modes of a Recorder: creating, replacing and resuming a run, with one writer at a time."""
 
+import contextlib
 import json
 
 import h5py
 import pytest
-from support import background, frames, python, read, same, snapshot
+from support import background, frames, read, same, snapshot
 from writers import LIVE, ROLLING, THREADS, X, feed, record
 
 import h5fast
@@ -137,11 +138,7 @@ def test_one_writer(path, rolling):
 @ROLLING
 def test_of_racing_writers_each_has_the_run_to_itself(path, rolling):
     code = """
-        for _ in range(3):
-            if not os.fork():
-                break
-        else:
-            sys.exit(any(os.wait()[1] for _ in range(3)))
+        print(flush=True), input()
         done = 0
         while done < 15:
             try:
@@ -151,7 +148,11 @@ def test_of_racing_writers_each_has_the_run_to_itself(path, rolling):
             except (h5fast.FileBusyError, FileExistsError):
                 pass
     """
-    python(code, path, rolling)
+    with contextlib.ExitStack() as stack:
+        writers = [stack.enter_context(background(code, path, rolling)) for _ in range(3)]
+        for writer in writers:
+            writer.stdin.write("\n"), writer.stdin.flush()
+        assert [writer.wait() for writer in writers] == [0, 0, 0]
     assert read(path).tolist() == [*range(450)]
 
 

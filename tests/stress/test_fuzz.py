@@ -1,16 +1,16 @@
 """`recover` on files damaged at random."""
 
+import faulthandler
 import os
 import random
-import resource
 import shutil
-import signal
 import tracemalloc
 
 import h5py
 import numpy as np
 from repair.images import PAGE, blocks_of
 from support import python
+from systems import WINDOWS
 
 import h5fast
 from h5fast._core import checksum
@@ -51,11 +51,13 @@ def fuzz(folder, rounds, seed):
     assert len(blocks) > 50
     blocks += [block for block in blocks if dead[block[0] : block[0] + 4] != b"EADB"] * 3
     tracemalloc.start()
-    if "asan" not in os.environ.get("LD_PRELOAD", ""):  # which maps terabytes
+    if not WINDOWS and "asan" not in os.environ.get("LD_PRELOAD", ""):  # which maps terabytes
+        import resource
+
         resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
     for _ in range(rounds):
         path.write_bytes(image := mutated(dead, blocks, dice))
-        signal.setitimer(signal.ITIMER_PROF, 30)  # ends the process, even from inside HDF5
+        faulthandler.dump_traceback_later(120, exit=True)  # ends the process, even from inside HDF5
         try:
             rows = h5fast.recover(path).rows
         except OSError as error:
@@ -67,7 +69,7 @@ def fuzz(folder, rounds, seed):
             with h5py.File(path) as file:
                 assert all(len(file[name]) == length for name, length in rows.items())
         assert tracemalloc.get_traced_memory()[1] < 2**28
-    signal.setitimer(signal.ITIMER_PROF, 0)
+    faulthandler.cancel_dump_traceback_later()
     assert 0 < mended < rounds
 
 

@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from support import python, same
+from systems import KILLED
 
 import h5fast
 
@@ -23,9 +24,9 @@ def test_past_four_billion_rows(path, options):
             run["x"].append(i)
         run.flush()
         assert len(run["x"]) == run["x"].stats.flushed > 2**32
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)
     """
-    python(code, path, status=-9)
+    python(code, path, status=KILLED)
     assert h5fast.recover(path).rows == {"x": period * blocks + 100}
     block = (np.arange(period) % 251).astype("u1")
     with h5py.File(path, "a") as file:

@@ -8,15 +8,14 @@ import sys
 import h5py
 import numpy as np
 import pytest
+import systems
 
 import h5fast
 
 
 def usage():
     gc.collect()
-    with open("/proc/self/statm") as statm:
-        resident = int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    return np.array([resident, sys.getallocatedblocks(), len(os.listdir("/proc/self/fd")), h5py.h5f.get_obj_count()])
+    return np.array([systems.resident(), sys.getallocatedblocks(), systems.descriptors(), h5py.h5f.get_obj_count()])
 
 
 def assert_flat(step, count, watched=()):

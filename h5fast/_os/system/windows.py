@@ -108,8 +108,13 @@ class Windows(System):
             return True
 
     def sync(self, fd: int) -> None:
-        """`os.fsync` makes the same call, but reports every failure as EBADF."""
-        win32.flush(_handle(fd))
+        """The calls on one handle take turns, so the flush gets its own, and writes go on meanwhile."""
+        sharing = win32.SHARE_READ | win32.SHARE_WRITE | win32.SHARE_DELETE
+        handle = win32.reopen(_handle(fd), win32.GENERIC_WRITE, sharing, 0)
+        try:
+            win32.flush(handle)
+        finally:
+            win32.close(handle)
 
     def sync_path(self, path: str) -> None:
         """A flush needs the right to write. What we may not write to, we have not changed."""
