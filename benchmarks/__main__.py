@@ -11,7 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from benchmarks import drop_in, experiment, inputs, races, report, steadiness
+from benchmarks import device, drop_in, episodes, experiment, inputs, races, report, steadiness
 from benchmarks.harness import Setting
 
 FASHION = Path("/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz")
@@ -28,6 +28,10 @@ SECTIONS: dict[str, Callable[[Setting], str]] = {
     "handed-on": drop_in.handed_on,
     "latency": steadiness.latency,
     "memory": steadiness.memory,
+    "episodes": episodes.section,
+    "device": device.frames,
+    "device-latency": device.latency,
+    "device-small-rows": device.small_rows,
 }
 
 

@@ -37,7 +37,7 @@ def peak_megabytes(kind: str, count: int, folder: Path) -> float:
     return int(kibibytes.stdout) * 1024 / 1e6
 
 
-def _paced(append: Callable[[Any], object], rows: list[Any], period: float) -> np.ndarray:
+def paced(append: Callable[[Any], object], rows: list[Any], period: float) -> np.ndarray:
     seconds, start = np.empty(len(rows)), time.perf_counter()
     for i, row in enumerate(rows):
         time.sleep(max(0, start + i * period - time.perf_counter()))
@@ -58,14 +58,14 @@ def call_times(work: Work, folder: Path, count: int) -> dict[str, tuple[float, n
     fast, slow = period(lambda *args: ours.appender(*args, threads=2), 128), period(peers.idiom, 16)
     path = emptied(folder)
     with peers.open_file(path) as file, h5fast.Appender(peers.create(file, work), threads=2) as appender:
-        times = {"Appender, threads=2": (1 / fast, _paced(appender.append, work.rows(count), fast))}
+        times = {"Appender, threads=2": (1 / fast, paced(appender.append, work.rows(count), fast))}
     read_hdf5(path, work, count)
     path = emptied(folder)
     with peers.open_file(path, tuned=True) as file:
         dataset = peers.create(file, work, tuned=True)
         times["h5py idiom"] = (
             1 / slow,
-            _paced(lambda row: peers.put(dataset, row[None]), work.rows(count // 10), slow),
+            paced(lambda row: peers.put(dataset, row[None]), work.rows(count // 10), slow),
         )
     read_hdf5(path, work, count // 10)
     return times

@@ -1,0 +1,95 @@
+"""What it costs to add a stream to a live run, close it and edit an attribute, as closed streams pile up."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+import h5fast
+from benchmarks import report
+from benchmarks.harness import Setting, emptied
+
+ROWS = 100
+LONG_RUN, MEMORY_RUN = 2020, 10_000
+_DICE = np.random.default_rng(0)
+DATA = {"state": _DICE.random((ROWS, 16), "f4"), "action": _DICE.random((ROWS, 4), "f4"), "reward": _DICE.random(ROWS)}
+COLUMNS = {name: h5fast.Column(rows.shape[1:], rows.dtype) for name, rows in DATA.items()}
+
+
+def with_h5fast(path: Path, count: int, sync_interval: float | None = None) -> Iterator[None]:
+    """Yields after each episode, whose rows it appends one by one."""
+    rows = list(zip(*DATA.values(), strict=True))
+    with h5fast.Recorder(path, sync_interval=sync_interval) as run:
+        for n in range(count):
+            with run.add(f"episode_{n}", COLUMNS) as episode:
+                for row in rows:
+                    episode.append(*row)
+            with run.edit() as file:
+                file[f"episode_{n}"].attrs["success"] = True
+            yield
+
+
+def with_h5py(path: Path, count: int) -> Iterator[None]:
+    """The same datasets, each written in one call, with a flush for each episode. A crash can cost the file."""
+    with h5py.File(path, "x", libver="latest") as file:
+        for n in range(count):
+            group = file.create_group(f"episode_{n}")
+            for name, rows in DATA.items():
+                group.create_dataset(name, data=rows, maxshape=(None, *rows.shape[1:]), chunks=rows.shape)
+            group.attrs["success"] = True
+            file.flush()
+            yield
+
+
+def _check(path: Path, count: int) -> None:
+    with h5py.File(path) as file:
+        for n in range(count):
+            group = file[f"episode_{n}"]
+            if not group.attrs["success"] or not all(np.array_equal(group[name], DATA[name]) for name in DATA):
+                raise AssertionError(f"episode {n} read back changed")
+
+
+def _seconds_of_each(episodes: Iterator[None]) -> list[float]:
+    """Opening counts towards the first, and closing towards the last."""
+    times = [time.perf_counter(), *(time.perf_counter() for _ in episodes)]
+    times[-1] = time.perf_counter()
+    return np.diff(times).tolist()
+
+
+def section(setting: Setting) -> str:
+    writers = {
+        "plain h5py": with_h5py,
+        "Recorder, `sync_interval=None`": with_h5fast,
+        "Recorder, default": lambda path, count: with_h5fast(path, count, 1.0),
+    }
+    means: dict[str, list[float]] = {name: [] for name in writers}
+    for turn in range(setting.rounds):
+        for name in list(writers)[:: -1 if turn % 2 else 1]:
+            means[name].append(statistics.mean(_seconds_of_each(writers[name](path := emptied(setting.folder), 100))))
+            _check(path, 100)
+    median = {name: statistics.median(each) for name, each in means.items()}
+    rows = [[name, report.duration(each), report.times(each / median["plain h5py"])] for name, each in median.items()]
+    seconds = _seconds_of_each(with_h5fast(path := emptied(setting.folder), LONG_RUN))
+    _check(path, LONG_RUN)
+    early, late = (statistics.median(seconds[n - 10 : n + 10]) for n in (20, 2000))
+    command = [sys.executable, "-m", "benchmarks.episodes", str(path := emptied(setting.folder))]
+    few, many = map(float, subprocess.run(command, capture_output=True, check=True).stdout.split())
+    _check(path, MEMORY_RUN)
+    return (
+        report.table(["an episode", "time", "against h5py"], rows)
+        + f"\nWith `sync_interval=None`, episodes near the 20th take {report.duration(early)}, and those near the "
+        f"2,000th {report.duration(late)}: {report.times(late / early)}. The process takes {few:.0f} MB after 100 "
+        f"episodes, and {many:.0f} MB after {MEMORY_RUN:,}.\n"
+    )
+
+
+if __name__ == "__main__":
+    for done, _ in enumerate(with_h5fast(Path(sys.argv[1]), MEMORY_RUN), 1):
+        if done in (100, MEMORY_RUN):
+            with open("/proc/self/status") as status:
+                print(next(int(line.split()[1]) * 1024 / 1e6 for line in status if line.startswith("VmRSS")))
