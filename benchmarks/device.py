@@ -207,4 +207,6 @@ def small_rows(setting: Setting) -> str:
             read_hdf5(path, work, count)
     synced, unsynced = (statistics.median(each) for each in speeds.values())
     row = ["rows of 5 x i4", report.duration(1 / synced), report.duration(1 / unsynced), f"{synced / unsynced:.2f}"]
-    return report.table([f"a run of {SMALL_ROW_SECONDS} s", "default", "`sync_interval=None`", "ratio of speeds"], [row])
+    return report.table(
+        [f"a run of {SMALL_ROW_SECONDS} s", "default", "`sync_interval=None`", "ratio of speeds"], [row]
+    )

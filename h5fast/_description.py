@@ -137,12 +137,12 @@ class Description:
         return ""
 
 
-def check_match(dataset: Any, model: h5py.Dataset, ignore: Collection[str] = ()) -> None:
+def check_match(dataset: Any, model: Description, ignore: Collection[str] = ()) -> None:
     """Refuse a `dataset` that differs from `model` in any fact but those to `ignore`."""
     if not isinstance(dataset, h5py.Dataset):
         raise TypeError(f"expected a dataset at {dataset.name!r}, found a {type(dataset).__name__}")
     found = Description.of(dataset).facts()
-    for what, expected in Description.of(model).facts().items():
+    for what, expected in model.facts().items():
         if what not in ignore and (type(found[what]) is not type(expected) or found[what] != expected):
             raise ValueError(f"dataset {dataset.name!r}: expected {what} {expected}, found {found[what]}")
 

@@ -4,7 +4,6 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from contextlib import closing
 from typing import TYPE_CHECKING
 
 from h5py import h5z
@@ -17,6 +16,7 @@ from h5fast._arguments import one_of, optional_count, sync_seconds
 from h5fast._core import compiled_methods
 from h5fast._os.durability import Durability
 from h5fast._os.files import StrPath
+from h5fast._runs.models import Models
 from h5fast._runs.shards import Shards
 from h5fast._runs.streams import Streams
 
@@ -54,8 +54,8 @@ class ShardWriter(TableAppender):
         for name in names:
             _check_column(name, columns[name])
         durability = Durability(sync_seconds(sync_interval))
-        with closing(Streams({"/": columns})) as streams:
-            store = Shards(spelled, streams, mode, _shard_rows(streams, rows_per_file, bytes_per_file), durability)
+        streams = Streams({"/": columns}, Models())
+        store = Shards(spelled, streams, mode, _shard_rows(streams, rows_per_file, bytes_per_file), durability)
         ends = [stream.for_pipeline() for stream in store.streams.values()]
         lease, (buffer,) = assemble(f"the ShardWriter of {spelled}", store, Options(), ends)
         self._attach(lease, buffer, names)

@@ -60,7 +60,6 @@ def to_hdf5(path: StrPath, arrays: Mapping[str, Any], **options: Any) -> None:
             target = os.path.join(folder, part_name(stem, suffix, len(placed)))
             rename(part, target, replace=False)
             placed.append(target)
-        Durability().sync_name(path)  # the parts' names must not be lost while the master's is kept
         stitch(path, placed)
     except BaseException:
         for part in placed:

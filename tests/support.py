@@ -1,6 +1,8 @@
 """Helpers that several test files share."""
 
 import contextlib
+import ctypes
+import mmap
 import os
 import shutil
 import subprocess
@@ -118,6 +120,27 @@ def dumped(path, name, dtype):
 
 def snapshot(folder):
     return {each.name: each.read_bytes() for each in Path(folder).iterdir()}
+
+
+def calls_made(work):
+    """How many functions `work()` calls: a measure of its cost that no other load can disturb."""
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    return events.count("call") + events.count("c_call")
+
+
+def cached_bytes(path):
+    """How much of a file is in Linux's page cache."""
+    mapped = np.memmap(path, "u1", "r")
+    pages = np.zeros(-(-len(mapped) // mmap.PAGESIZE), "u1")
+    assert not ctypes.CDLL(None).mincore(
+        mapped.ctypes.data_as(ctypes.c_void_p), ctypes.c_size_t(len(mapped)), pages.ctypes
+    )
+    return np.count_nonzero(pages & 1) * mmap.PAGESIZE
 
 
 def eventually(condition, seconds=20):

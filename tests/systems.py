@@ -32,10 +32,10 @@ SPECIAL_FILES = _needs(not WINDOWS, "Windows has no FIFOs or devices in its fold
 KILLED = 9 if WINDOWS else -9
 
 
-def require(mark):
+def require(mark, whole_module=False):
     """Skip from inside a test or a fixture, as the mark would."""
     if mark.args[0]:
-        pytest.skip(mark.kwargs["reason"])
+        pytest.skip(mark.kwargs["reason"], allow_module_level=whole_module)
 
 
 def _process():

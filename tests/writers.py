@@ -7,6 +7,7 @@ import h5fast
 
 THREADS = pytest.mark.parametrize("threads", [0, 2])
 X = {"x": h5fast.Column((), "i8")}
+BY_HAND = {"flush_interval": None, "threads": 0}  # nothing is written behind a test's back
 ROLLING = pytest.mark.parametrize("rolling", [{}, {"rows_per_file": 70}], ids=["one file", "rolling"])
 LIVE = """
     run = h5fast.Recorder(sys.argv[1], {"x": h5fast.Column((), "i8")}, **eval(sys.argv[2]))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from h5fast._append.dataset import Dataset
 from h5fast._arguments import optional_count, whole_number
-from h5fast._description import check_match, filters_of
+from h5fast._description import Description, check_match, filters_of
 from h5fast._values.cast import cast
 from h5fast._values.conventions import FILL_VALUE, TIME_UNITS, time_attributes, time_dtype, with_conventions
 from h5fast._values.naming import flattened, is_nested
@@ -285,6 +285,6 @@ def create_dataset(
     with memory_file() as scratch:
         model = create(scratch, "model", with_chunks_of(existing, column), max_rows, chunks)
         unasked = ["chunks"] * (not chunks and not chunk_rows) + ["filters"] * (not filters_of(model))
-        check_match(existing, model, ignore=unasked)
+        check_match(existing, Description.of(model), ignore=unasked)
     check_meaning(existing, column)
     return Dataset(existing, strict=column.strict)

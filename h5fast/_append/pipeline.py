@@ -159,7 +159,7 @@ class Pipeline:
         """Close for a user who did not, and report what is lost."""
         try:
             if last_chance:
-                self.signals.resume(anyones=True)  # of an edit that was never left, as by a daemon thread
+                self.store.end_pause()
             self.close()
         except Exception as error:
             _log.error("%s; %s", error, "these rows are lost" if last_chance else "one more try follows at exit")

@@ -35,6 +35,9 @@ class Store:
         """Whether this thread is in the middle of such a step."""
         return False
 
+    def end_pause(self) -> None:
+        """The process is ending. Drop an edit that was never left, as by a daemon thread."""
+
     def flush(self) -> None:
         """In a turn: make the rows that were written readable in the file."""
 

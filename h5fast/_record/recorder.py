@@ -15,6 +15,7 @@ from h5fast._arguments import one_of, optional_count, sync_seconds
 from h5fast._core import Buffer
 from h5fast._os.durability import Durability
 from h5fast._os.files import StrPath, resolve
+from h5fast._runs.models import Models
 from h5fast._runs.open_stream import OpenStream
 from h5fast._runs.opening import Request, open_run
 from h5fast._runs.streams import Hook, Streams
@@ -56,8 +57,9 @@ class Recorder(Mapping[str, Any]):
         limits = (optional_count("rows_per_file", rows_per_file), optional_count("bytes_per_file", bytes_per_file))
         self._durability = Durability(sync_seconds(sync_interval), bool(fsync))
         self._path = resolve(path)
-        with _checked(streams) as checked:
-            self._store = open_run(Request(self._path, checked, setup, finish, self._durability, limits), mode)
+        self._models = Models()
+        request = Request(self._path, self._checked(streams), setup, finish, self._durability, limits)
+        self._store = open_run(request, mode)
         opened = list(self._store.streams.values())
         ends = [stream.for_pipeline() for stream in opened]
         self._lease, buffers = assemble(f"the Recorder of {self._path}", self._store, options, ends)
@@ -65,6 +67,11 @@ class Recorder(Mapping[str, Any]):
         self._keys: dict[str, str] = {}  # how each stream's name was spelled
         for stream, buffer in zip(opened, buffers, strict=True):
             self._register(stream, buffer)
+
+    def _checked(self, streams: Mapping[str, Column | Mapping[str, Column]] | None) -> Streams:
+        checked = Streams(streams, self._models)
+        checked.refuse_unrecordable()
+        return checked
 
     def _register(self, stream: OpenStream, buffer: Buffer) -> Any:
         if (old_key := self._keys.get(stream.name, stream.key)) != stream.key:
@@ -76,7 +83,8 @@ class Recorder(Mapping[str, Any]):
 
     def add(self, name: str, columns: Column | Mapping[str, Column]) -> Any:
         """Open one more stream, and return its appender. It goes on in a stream that the run holds already."""
-        with _checked({name: columns}) as checked, self._paused(), self._store.exclusively():
+        checked = self._checked({name: columns})
+        with self._paused(), self._store.exclusively():
             if checked.names.keys() & self._store.streams.keys():
                 raise ValueError(f"stream {name!r} is open already")
             (stream,) = self._store.add(checked)
@@ -150,10 +158,3 @@ class Recorder(Mapping[str, Any]):
     def _names(self) -> str:
         names = list(self)
         return str(names) if len(names) <= 20 else f"{str(names[:20])[:-1]}, and {len(names) - 20} more]"
-
-
-@contextlib.contextmanager
-def _checked(streams: Mapping[str, Column | Mapping[str, Column]] | None) -> Iterator[Streams]:
-    with contextlib.closing(Streams(streams)) as checked:
-        checked.refuse_unrecordable()
-        yield checked

@@ -151,9 +151,9 @@ class LiveFile(OpenFile):
 
     def close(self) -> None:
         """What the file holds must be trimmed, and on the device: a closed file has no checkpoints."""
-        was_open = self.is_attached and not self._handle
+        was_attached = self.is_attached
         self.detach()
-        if was_open:
+        if was_attached:
             self._mark_closed()
         self.durability.for_last_steps().sync(self.lock.fd, self.lock.path)
 
@@ -163,10 +163,11 @@ class LiveFile(OpenFile):
         return not find_superblock(Overlay(self.lock.fd)).flags
 
     def _mark_closed(self) -> None:
-        """For a file that is marked as open, but that HDF5 has not opened."""
+        """HDF5 has closed the file, or else never opened it. It does not know how far `trim` has made it reach."""
         self._checkpoints = None
         superblock = find_superblock(Overlay(self.lock.fd))
-        if superblock.flags == OPEN_IN_SWMR and not self._is_broken:
+        if superblock.flags in (0, OPEN_IN_SWMR) and not self._is_broken:
             with contextlib.suppress(OSError):  # then `recover` does it
-                write_at(self.lock.fd, superblock.offset, superblock.changed(0))
+                if superblock.flags:
+                    write_at(self.lock.fd, superblock.offset, superblock.changed(0))
                 truncate(self.lock.fd, superblock.end)

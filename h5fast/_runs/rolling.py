@@ -177,8 +177,8 @@ class RollingRun(Series):
         return added
 
     @contextlib.contextmanager
-    def edit(self) -> Iterator[h5py.File]:
-        """Call this in a pause. A closed stream with rows in the open part counts as open: the master lacks those."""
+    def _editing(self) -> Iterator[h5py.File]:
+        """A closed stream with rows in the open part counts as open: the master lacks those."""
         with self.exclusively():
             self._list_parts(closing=False)
         unfinished = [*self.streams, *(name for name, rows in self._closed_in_part.items() if rows)]

@@ -40,8 +40,7 @@ class SingleFileRun(RunStore):
         return added
 
     @contextlib.contextmanager
-    def edit(self) -> Iterator[h5py.File]:
-        """Call this in a pause."""
+    def _editing(self) -> Iterator[h5py.File]:
         content = self._live.view()
         with content.editing(self._path) as file:
             before = places(file, [path for stream in self.streams.values() for path in stream.columns])

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from queue import Empty, SimpleQueue
 
+import h5py
 from h5py._objects import phil
 
 from h5fast._append.store import Store
@@ -39,6 +40,7 @@ class RunStore(Store):
         self._write_behind = WriteBehind(durability)
         self._mutex = threading.RLock()
         self._jobs: SimpleQueue[Callable[[], None] | None] | None = None  # of the background thread
+        self._open_edit = contextlib.ExitStack()
         self._closed_rows: dict[str, int] = {}  # of streams that have closed since the last sync
 
     def start(self, signals: WorkerSignals) -> None:
@@ -99,6 +101,21 @@ class RunStore(Store):
             yield
         finally:
             self.signals.resume()
+
+    @contextlib.contextmanager
+    def edit(self) -> Iterator[h5py.File]:
+        """Call this in a pause."""
+        with contextlib.ExitStack() as self._open_edit:
+            yield self._open_edit.enter_context(self._editing())
+            self.refuse_unless_paused()
+
+    def _editing(self) -> contextlib.AbstractContextManager[h5py.File]:
+        """Gives a copy of the file, and applies its changes unless the body raises."""
+        raise NotImplementedError
+
+    def end_pause(self) -> None:
+        self._open_edit.__exit__(InterruptedError, InterruptedError(), None)
+        self.signals.resume(anyones=True)
 
     def refuse_unless_paused(self, yet: bool = True) -> None:
         """The exit of the process ends the pause of a daemon thread, and closes the run."""
@@ -246,7 +263,7 @@ class RunStore(Store):
                 self.file.seal(stream)
 
     def release(self) -> None:
-        with h5py_unlocked(), self._mutex:
+        with h5py_unlocked(), self._mutex, signals_deferred():
             self.is_finished = True
             if self._jobs:
                 self._jobs.put(None)

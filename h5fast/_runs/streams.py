@@ -7,11 +7,12 @@ import h5py
 from h5py import h5f
 
 from h5fast._append.appender import column_names
-from h5fast._append.columns import Column, check_meaning, create, memory_file, with_chunks_of
-from h5fast._append.stored import layout_of, stored_columns
-from h5fast._description import check_match
+from h5fast._append.columns import Column, check_meaning, create, with_chunks_of
+from h5fast._append.stored import stored_columns
+from h5fast._description import Description, check_match
 from h5fast._format.marker import Marker, join
 from h5fast._format.overlay import Overlay
+from h5fast._runs.models import Models
 from h5fast._runs.open_stream import OpenStream
 from h5fast._values.layout import Layout
 
@@ -19,13 +20,14 @@ Hook = Callable[[h5py.File], object]
 
 
 class Streams:
-    """`columns` and `layouts` are by dataset path. It holds a file in memory until `close`, for the checks.
+    """`columns` and `layouts` are by dataset path.
 
     They describe what is stored: a ragged column is there as its values, and its index as a column of its own.
     `ragged` leads from the path of such values to that of their index, and to the form of their rows.
     """
 
-    def __init__(self, streams: Mapping[str, Column | Mapping[str, Column]] | None) -> None:
+    def __init__(self, streams: Mapping[str, Column | Mapping[str, Column]] | None, models: Models) -> None:
+        self._models = models
         self._keys = () if streams is None else column_names(streams)
         self.names: dict[str, list[str] | None] = {}
         self.columns: dict[str, Column] = {}
@@ -36,19 +38,13 @@ class Streams:
         for key, stream in streams.items() if streams else ():
             self._add(key, stream)
         self.layouts: dict[str, Layout] = {}
-        self._scratch = memory_file()
-        try:
-            for path, column in self.columns.items():
-                self._model(path, column)
-        except BaseException:
-            self.close()
-            raise
+        self._descriptions: dict[str, Description] = {}
+        for path, column in self.columns.items():
+            self._model(path, column)
 
     def _model(self, path: str, column: Column) -> None:
-        if path in self._scratch:
-            del self._scratch[path]
-        model = create(self._scratch, path, column)
-        self.columns[path], self.layouts[path] = column, layout_of(model, column)
+        self.columns[path] = column
+        self._descriptions[path], self.layouts[path] = self._models.of(path, column)
 
     def refuse_unrecordable(self) -> None:
         """A Recorder writes a column with filters by single chunks, and HDF5 overruns its stack on some."""
@@ -84,7 +80,7 @@ class Streams:
             path, column = join(key, name), stream if isinstance(stream, Column) else stream[name]
             if not isinstance(column, Column):
                 raise TypeError(f"column {path!r}: expected an h5fast.Column, got {type(column).__name__}")
-            if not path or "\0" in path or (names and not join(name)):
+            if not path or not _is_storable(path) or (names and not join(name)):
                 raise ValueError(f"expected a name that HDF5 can store, got {name or key!r}")
             self._claim(path, f"the dataset {path!r}")
             given[path] = column
@@ -98,7 +94,7 @@ class Streams:
 
     def _claim(self, path: str, what: str) -> None:
         """Refuse a dataset at the path of another, or inside one, or where another needs a group."""
-        groups = [path[:end] for end, letter in enumerate(path) if letter == "/"]
+        groups = _groups_of(path)
         for other in (self._groups.get(path), *map(self._datasets.get, [path, *groups])):
             if other:
                 raise ValueError(f"{other} and {what} cannot both exist")
@@ -140,9 +136,9 @@ class Streams:
 
     def _check_stored(self, dataset: h5py.Dataset, path: str) -> None:
         """Chunks are built for the model, so `dataset` must store its rows in just that way."""
-        model, virtual = self._scratch[path], getattr(dataset, "is_virtual", False)
+        model, virtual = self._descriptions[path], getattr(dataset, "is_virtual", False)
         check_match(dataset, model, ignore=("maxshape", "chunks", "filters") if virtual else ())
-        if not dataset.id.get_type().equal(model.id.get_type()):
+        if not dataset.id.get_type().equal(model.file_type):
             raise ValueError(f"dataset {path!r} stores {dataset.dtype} with another precision, padding or encoding")
 
     def check(self, file: h5py.File, marker: Marker | None) -> list[str]:
@@ -162,6 +158,7 @@ class Streams:
                 if owners.get(path, stream) != stream:
                     raise ValueError(f"stream {stream!r}: {path!r} belongs to the stream {owners[path]!r}")
             if not present:
+                _refuse_datasets_on_the_way(file, paths)
                 missing += paths
                 continue
             if present != paths:
@@ -175,15 +172,26 @@ class Streams:
                 _check_last_end(file[path], file[self.ragged[path][0]], marker.starts.get(path, 0) if marker else 0)
         return missing
 
-    def close(self) -> None:
-        self._scratch.close()
+
+def _is_storable(name: str) -> bool:
+    return "\0" not in name and name.encode(errors="replace").decode() == name
+
+
+def _groups_of(path: str) -> list[str]:
+    return [path[:end] for end, letter in enumerate(path) if letter == "/"]
+
+
+def _refuse_datasets_on_the_way(file: h5py.File, paths: list[str]) -> None:
+    for group, path in {above: each for each in paths for above in _groups_of(each)}.items():
+        if group in file and not isinstance(file[group], h5py.Group):
+            raise ValueError(f"{path!r} cannot be made, as {group!r} exists and is not a group")
 
 
 def _index_path(stream: str, path: str, column: Column) -> str:
     """A named index lies in its table's group, or beside a lone dataset."""
     if column.index is None:
         return f"{path}_index"
-    if not join(column.index) or "\0" in column.index:
+    if not join(column.index) or not _is_storable(column.index):
         raise ValueError(f"column {path!r}: expected an index with a name that HDF5 can store, got {column.index!r}")
     return join(stream.rpartition("/")[0] if path == stream else stream, column.index)
 

@@ -138,7 +138,8 @@ def _sources(file: h5py.File, path: str) -> list[str]:
 
 def mapped_rows(dataset: h5py.Dataset) -> list[tuple[str, Callable[[], int]]]:
     """The other files that a virtual dataset reads, each with a function that gives how many rows it takes from it."""
-    creation, found = dataset.id.get_create_plist(), []
+    creation = dataset.id.get_create_plist()
+    found: list[tuple[str, Callable[[], int]]] = []
     for index in range(creation.get_virtual_count()):
         try:
             name = creation.get_virtual_filename(index)
@@ -146,7 +147,7 @@ def mapped_rows(dataset: h5py.Dataset) -> list[tuple[str, Callable[[], int]]]:
             name = os.fsdecode(bytes(error.object))
         if name != "." and "%b" not in name.replace("%%", ""):
             found.append((name.replace("%%", "%"), functools.partial(_rows_in_mapping, creation, index)))
-    return list(found)
+    return found
 
 
 def _rows_in_mapping(creation: h5p.PropDCID, index: int) -> int:

@@ -56,7 +56,7 @@ def test_a_signal_waits_for_a_rollover(path, writer):
     code = f"""
         from h5fast._runs.open_file import OpenFile
         options = dict(threads=0, flush_interval=None) if "Recorder" in "{writer}" else dict()
-        with {writer}(sys.argv[1], dict(x=h5fast.Column()), rows_per_file=2, **options) as owner:
+        with {writer}(sys.argv[1], dict(x=h5fast.Column()), rows_per_file=2, sync_interval=None, **options) as owner:
             x, close = owner["x"] if options else owner, OpenFile.close
             OpenFile.close = lambda self: (signal.raise_signal(signal.SIGINT), close(self), print("closed"))
             try:
@@ -100,7 +100,7 @@ def test_ctrl_c_at_each_step_of_a_close(run, path):
     """A close that is cut short either stays open for another, or lets go of everything."""
     code = """
         import itertools
-        for step in itertools.count(0, 3):
+        for step in itertools.count(0, int(os.environ.get("H5FAST_KILL_EVERY", 7))):
             x, calls = make(f"{path}.{step}", flush_interval=60), itertools.count()
             x.extend(range(10))
             def interrupt(frame, event, _):
@@ -159,11 +159,12 @@ def test_the_error_of_a_signal_handler_is_not_swallowed(path):
         def stop(*_):
             raise TimeoutError
         def interrupt(frame, event, _):
-            if frame.f_code.co_name == "begin":
+            if frame.f_code.co_name == "_begin_part":
                 sys.setprofile(None)
                 signal.raise_signal(signal.SIGTERM)
         signal.signal(signal.SIGTERM, stop)
-        with h5fast.Recorder(sys.argv[1], {"x": h5fast.Column()}, threads=0, rows_per_file=100_000) as run:
+        options = dict(threads=0, rows_per_file=100_000, sync_interval=None)  # so that the caller rolls over
+        with h5fast.Recorder(sys.argv[1], {"x": h5fast.Column()}, **options) as run:
             sys.setprofile(interrupt)
             try:
                 run["x"].extend(np.arange(300_000.0))

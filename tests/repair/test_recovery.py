@@ -15,9 +15,9 @@ from h5fast._core import checksum
 WIDE = np.dtype([(f"a rather long name for field {i}", "i2") for i in range(150)])
 
 
-def two_flushes(path, column, rows, first):
+def two_flushes(path, column, rows, first, **options):
     """The bytes of a live file when it held `first` of `rows`, and when it held them all."""
-    with h5fast.Recorder(path, {"x": column}, threads=0, flush_interval=None) as run:
+    with h5fast.Recorder(path, {"x": column}, threads=0, flush_interval=None, **options) as run:
         images = []
         for batch in (rows[:first], rows[first:]):
             run["x"].extend(batch)
@@ -174,7 +174,7 @@ def nameless(image):
 
 
 def test_other_damage_is_refused_and_left_alone(path):
-    _, dead = two_flushes(path, h5fast.Column((), "i8", chunk_rows=1), np.arange(8400), 8300)
+    _, dead = two_flushes(path, h5fast.Column((), "i8", chunk_rows=1), np.arange(8400), 8300, sync_interval=None)
     closed = path.read_bytes()
     for image, message in [
         (b"\x89HDF", "not an HDF5 file"),
@@ -208,3 +208,79 @@ def test_a_file_that_h5py_has_open_is_busy(path):
         with pytest.raises(h5fast.FileBusyError):
             h5fast.recover(path)
         assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("writer", ["h5py", "Appender"])
+@pytest.mark.parametrize("options", [{"shuffle": True}, {"compression": "gzip"}, {"fletcher32": True}], ids=str)
+def test_any_program_can_append_to_a_recovered_column(path, options, writer):
+    """Shuffle keeps the size of a chunk, and HDF5 records that one is now filtered only if that changes."""
+    path.write_bytes(two_flushes(path, h5fast.Column((), "i8", chunk_rows=256, **options), np.arange(300), 280)[1])
+    h5fast.recover(path)
+    with h5py.File(path, "r+") as file:
+        if writer == "h5py":
+            file["x"].resize((310,))
+            file["x"][300:] = range(300, 310)
+        else:
+            with h5fast.Appender(file["x"]) as appender:
+                appender.extend(range(300, 310))
+    same(read(path), range(310))
+
+
+@pytest.mark.parametrize(("strategy", "compression"), [("fsm", None), ("page", "gzip"), ("page", None)])
+def test_a_kill_in_a_file_that_keeps_its_free_space(path, strategy, compression):
+    with h5py.File(path, "w", libver="v110", fs_strategy=strategy, fs_persist=True) as file:
+        file["gone"] = np.zeros(20_000)
+        file.create_dataset("x", data=np.arange(100), maxshape=(None,), chunks=(64,), compression=compression)
+        file["kept"] = np.arange(1000)
+        del file["gone"]
+    streams = {"x": h5fast.Column((), "i8", compression=compression)}
+    for start in (100, 2000):
+        with h5fast.Recorder(path, streams, "a") as run:
+            run["x"].extend(range(start, start + 1900))
+            run.flush()
+            dead = path.read_bytes()
+        path.write_bytes(dead)
+    h5fast.recover(path)
+    with h5py.File(path, "r+") as file:
+        file["more"] = np.ones(30_000)
+    same(read(path), range(3900))
+    same(read(path, "kept"), range(1000))
+
+
+@pytest.mark.parametrize("state", ["killed", "corrupt index", "too few rows"])
+def test_the_parts_of_a_stitched_master_are_mended_or_named(path, tmp_path, state):
+    first, second = tmp_path / "a.h5", tmp_path / "b.h5"
+    column = h5fast.Column((), "i8", chunk_rows=64)
+    two_flushes(first, column, np.arange(1000), 1)
+    short, dead = two_flushes(second, column, np.arange(1000, 2000), 500)
+    h5fast.stitch(path, [first, second])
+    closed = second.read_bytes()
+    second.write_bytes({"killed": dead, "too few rows": short}.get(state) or flip(closed, last_block(closed) + 20))
+    before = snapshot(tmp_path)
+    if state == "killed":
+        assert h5fast.recover(path).rows == {"x": 2000}
+        same(read(path), range(2000))
+    else:
+        with pytest.raises(OSError, match=r"b\.h5"):
+            h5fast.recover(path)
+        assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("damage", [b"FADB", b"GCOL", b"BTHD", "unequal columns"], ids=str)
+def test_damage_to_a_closed_run_is_refused(path, damage):
+    def setup(file):
+        file.create_dataset("dark", data=np.ones((100, 64)), chunks=(10, 64))
+        file["dark"].attrs.update({f"note {n}": "text" for n in range(20)})
+
+    with h5fast.Recorder(path, {"t": {"a": h5fast.Column(), "b": h5fast.Column()}}, setup=setup) as run:
+        run["t"].extend(range(100), range(100))
+    if isinstance(damage, bytes):
+        image = path.read_bytes()
+        path.write_bytes(flip(image, image.index(damage) + (1 if damage == b"GCOL" else 20)))
+    else:
+        with h5py.File(path, "r+") as file:
+            file["t/b"].resize((99,))
+    before = path.read_bytes()
+    with pytest.raises(OSError, match="left as it is"):
+        h5fast.recover(path)
+    assert path.read_bytes() == before

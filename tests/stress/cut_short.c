@@ -44,4 +44,5 @@ ssize_t pwrite(int fd, const void *data, size_t size, off_t at) { return pwrite6
 WRAP(ftruncate, (int fd, off_t size), (fd, size))
 WRAP(ftruncate64, (int fd, off64_t size), (fd, size))
 WRAP(rename, (const char *from, const char *to), (from, to))
+WRAP(renameat2, (int at, const char *from, int to_at, const char *to, unsigned flags), (at, from, to_at, to, flags))
 WRAP(unlink, (const char *path), (path))

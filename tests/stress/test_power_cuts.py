@@ -1,0 +1,49 @@
+"""After a power cut at any instant, `recover` gives back every row that was promised. `make cuts` tries far more."""
+
+import os
+
+import pytest
+import systems
+from support import preloading, python
+
+systems.require(systems.PRELOAD, whole_module=True)
+
+from stress.cuts.cases import CASES  # noqa: E402
+
+IMAGES = int(os.environ.get("H5FAST_CUT_IMAGES", 0))
+SETTINGS = [(False, 4096), (True, 512), (False, 512), (True, 4096)]  # `fsync`, and the size at which writes tear
+# The Dask writer syncs each part on the host that wrote it. On one host, `stitch` then does so again.
+NEEDED_ONLY_ACROSS_HOSTS = "dask.py"
+
+
+@pytest.fixture(scope="module")
+def logged(tmp_path_factory):
+    return preloading("stress/cuts/logged.c", tmp_path_factory.mktemp("shim"))
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_every_image_is_sound(tmp_path, logged, half):
+    """By default each case gets a few images in one of the settings. H5FAST_CUT_IMAGES is for each case in each."""
+    code = """
+        from pathlib import Path
+        from stress.cuts.simulated import cut_at_random
+        for name, images, seed, fsync, unit in eval(sys.stdin.read()):
+            print(name, seed, fsync, unit, file=sys.stderr)
+            cut_at_random(name, Path(sys.argv[1]) / "cut", images, seed, fsync, unit)
+    """
+    trials = [(name, 12, n, *SETTINGS[n % 4]) for n, name in enumerate(CASES)]
+    if IMAGES:
+        trials = [(name, 50, seed, *each) for seed in range(IMAGES // 50) for name in CASES for each in SETTINGS]
+    python(code, tmp_path, env=logged, input=repr(trials[half::2]))
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_some_image_is_unsound_without_any_one_sync(tmp_path, logged, half):
+    code = f"""
+        from pathlib import Path
+        from stress.cuts.simulated import sites_of_syncs, syncs_that_are_not_missed
+        sites = [site for site in sites_of_syncs() if not site.startswith({NEEDED_ONLY_ACROSS_HOSTS!r})]
+        assert len(sites) > 20
+        print(*syncs_that_are_not_missed(Path(sys.argv[1]) / "cut", [None, *sites][{half}::2]))
+    """
+    assert python(code, tmp_path, env=logged).stdout.split() == ["None"] * (not half)
