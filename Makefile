@@ -4,7 +4,7 @@ SOURCES := pyproject.toml setup.py $(wildcard src/h5fast/*.pyx src/h5fast/*/*.px
 extras = $(addprefix .venv/extra-,$(1))
 TEST_TOOLS := $(call extras,test dask hdf5plugin)
 
-.PHONY: demo test lint bench soak fuzz huge matrix sanitize windows arm macos wheel clean
+.PHONY: demo test lint bench soak cuts fuzz huge matrix sanitize windows arm macos wheel clean
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
@@ -31,6 +31,11 @@ soak: $(TEST_TOOLS)
 	$(BIN)/python tests/stress/killing.py
 	H5FAST_KILL_EVERY=1 $(BIN)/python -m pytest -n 2 --timeout 0 tests/stress/test_kills.py -k each_change
 	H5FAST_LEAK_CALLS=1000000 $(BIN)/python -m pytest -n 2 tests/stress/test_leaks.py
+
+# The real cuts mount a scratch file system, and so need root.
+cuts: $(TEST_TOOLS)
+	H5FAST_CUT_IMAGES=100 $(BIN)/python -m pytest -n 2 --timeout 0 tests/stress/test_power_cuts.py
+	cd tests && ../$(BIN)/python -m stress.cuts.real
 
 fuzz: $(TEST_TOOLS)
 	H5FAST_FUZZ_ROUNDS=10000 $(BIN)/python -m pytest -n 2 --timeout 0 tests/stress/test_fuzz*.py tests/stress/test_model.py \

@@ -165,7 +165,14 @@ def _template(path: str, marker: Marker, streams: Streams) -> bytes:
 
         copy_tree(model, file, present, make)
         for name in set(present) - streams.columns.keys():
-            del file[name]
+            _remove_with_bare_groups(file, name)
         streams.create(file, [name for name in streams.columns if name not in model])
         marker.store(file)
     return overlay.image()
+
+
+def _remove_with_bare_groups(file: h5py.File, name: str) -> None:
+    """Or the groups of closed streams would pile up in every later part."""
+    del file[name]
+    while (name := name.rpartition("/")[0]) and not len(file[name]) and not file[name].attrs:
+        del file[name]

@@ -27,3 +27,36 @@ def test_format_1(tmp_path, state):
         run["t"].extend(np.arange(100, 140).reshape(20, 2), range(50, 70))
     same(read(path, "t/a"), np.arange(140).reshape(70, 2))
     same(np.concatenate([rows["b"] for rows in h5fast.follow(path, "t")]), range(70))
+
+
+EVENTS = {
+    "hits": Column((None,), "i4", compression="gzip", chunk_rows=16),
+    "note": Column((), str),
+    "time": Column((), "M8[s]"),
+}
+
+
+def events(start, stop):
+    rows = range(start, stop)
+    return {"hits": [[n] * (n % 4) for n in rows], "note": [f"é{n}" for n in rows], "time": np.array(rows, "M8[s]")}
+
+
+@pytest.mark.filterwarnings("ignore:.*filter extracted tar")
+@pytest.mark.parametrize("state", ["closed", "killed", "killed in an edit", "cut", "rolled", "rolled and killed"])
+def test_format_2(tmp_path, state):
+    """The stream "e" was added to the live run. In "cut", 30 rows were synced and the later ones read as zeros."""
+    shutil.unpack_archive(Path(__file__).with_name("format-2.tar.xz"), tmp_path)
+    path, length = tmp_path / state / "run.h5", 30 if state == "cut" else 50
+    recovery = h5fast.recover(path)
+    assert recovery.rows["t/a"] == recovery.rows["t/b"] == recovery.rows["e/hits_index"] == length
+    assert bool(recovery.repairs) == (state not in ("closed", "rolled"))
+    with h5py.File(path) as file:
+        assert ("end" in file.attrs) == (state in ("closed", "killed in an edit", "rolled"))
+    with h5fast.Recorder(path, STREAMS | {"e": EVENTS}, "a", rows_per_file=20 if "rolled" in state else None) as run:
+        run["t"].extend(np.arange(2 * length, 140).reshape(-1, 2), range(length, 70))
+        run["e"].extend(events(length, 70))
+    same(read(path, "t/a"), np.arange(140).reshape(70, 2))
+    batches = list(h5fast.follow(path, "e"))
+    for name, expected in events(0, 70).items():
+        found = [row for batch in batches for row in batch[name]]
+        assert [row.tolist() if name == "hits" else row for row in found] == list(expected)

@@ -36,6 +36,7 @@ class Case:
     start: int = 0  # rows that are there before the first kill
     batch: int = 300
     precompressed: bool = False
+    episodes: bool = False
 
 
 CASES = {
@@ -49,7 +50,11 @@ CASES = {
     "rollover by rows": Case({"chunk_rows": 128, **GZIP}, {"rows_per_file": 700}),
     "rollover by bytes": Case({"chunk_rows": 128}, {"bytes_per_file": 100_000}),
     "rollover of Chunks": Case({"chunk_rows": 4, "compression": "gzip"}, {"rows_per_file": 102}, 0, 40, True),
+    "episodes": Case({"chunk_rows": 128, **GZIP}, episodes=True),
+    "rollover with episodes": Case({"chunk_rows": 128}, {"rows_per_file": 700}, episodes=True),
 }
+EPISODE = {"hits": h5fast.Column((None,), "i8", chunk_rows=64, **GZIP), "text": h5fast.Column((), str)}
+EPISODE_ROWS = 50
 
 
 def values(start, stop):
@@ -63,8 +68,13 @@ def counts(start, stop):
 
 
 def shared_counters():
-    """Rows offered to the table and to the lone stream, then rows flushed of each."""
-    return np.frombuffer(mmap.mmap(-1, 32), "i8")
+    """Rows offered to the table and to the lone stream; rows flushed of each; episodes closed, and edited."""
+    return np.frombuffer(mmap.mmap(-1, 48), "i8")
+
+
+def episode_rows(number, start, stop):
+    hits = [counts(number, number + row % 11) for row in range(start, stop)]
+    return {"hits": hits, "text": [f"é{number}\0" * (row % 3) for row in range(start, stop)]}
 
 
 def streams(case):
@@ -80,6 +90,38 @@ def setup(file):
 def finish(file):
     group = file["entry"].create_group(f"end {len(file['entry'])}")
     group.attrs["padding"] = np.arange(2000)
+    file["scratch"] = np.arange(9000)
+    del file["scratch"]
+
+
+def record_episode(run, counters):
+    """Goes on in an episode that a kill has left unfinished."""
+    number = int(counters[5])
+    with run.add(f"episodes/{number}", EPISODE) as episode:
+        for stop in (EPISODE_ROWS // 2, EPISODE_ROWS):
+            episode.extend(episode_rows(number, len(episode), stop))
+            episode.flush()
+    counters[4] = number + 1
+    with run.edit() as file:
+        file[f"episodes/{number}"].attrs["done"] = True
+        file.attrs["done"] = number + 1
+    counters[5] = number + 1
+
+
+def check_episodes(path, counters):
+    """Values and their index agree, closed episodes are whole, and each edit is all there or all absent."""
+    with h5py.File(path) as file:
+        episodes, done = file.get("episodes", {}), file.attrs.get("done", 0)
+        assert done >= counters[5] and len(episodes) >= counters[4], "an edit or an episode is lost"
+        for number in range(len(episodes)):
+            group = episodes[str(number)]
+            length = len(group["hits_index"])
+            assert length == EPISODE_ROWS or number >= counters[4], "flushed rows lost"
+            assert ("done" in group.attrs) == (number < done), "a part of an edit"
+            for name, rows in episode_rows(number, 0, length).items():
+                rows = [np.frombuffer(row.encode(), "u1") if name == "text" else row for row in rows]
+                assert np.array_equal(group[f"{name}_index"], np.cumsum([len(row) for row in rows])), "a false index"
+                assert np.array_equal(group[name][()], np.concatenate([[], *rows])), "false values"
 
 
 def record(path, case, threads, counters, sessions, batches, seed, mode="a"):
@@ -100,10 +142,12 @@ def record(path, case, threads, counters, sessions, batches, seed, mode="a"):
                     rows = [h5fast.Chunk(zlib.compress(rows[i : i + 4]), rows=4) for i in range(0, len(rows), 4)]
                 table.extend(values=rows, count=counts(start, stop))
                 slow.append(len(slow) + 1)
+                if case.episodes and dice.random() < 0.4:
+                    record_episode(run, counters)
                 if dice.random() < 0.6:
                     run.flush()
-                    counters[2:] = counters[:2]
-        counters[2:] = counters[:2]
+                    counters[2:4] = counters[:2]
+        counters[2:4] = counters[:2]
         mode = "a"
 
 
@@ -134,7 +178,7 @@ def record_with_h5py(path, case, counters, seed):
                 dataset[-len(rows) :] = rows
             if dice.random() < 0.6:
                 file.flush()
-                counters[2:] = counters[:2]
+                counters[2:4] = counters[:2]
 
 
 def check_rows(path, counters):
@@ -156,18 +200,21 @@ def check(path, counters, dump=False):
         return []
     recovery = h5fast.recover(path)
     table, slow = check_rows(path, counters)
-    assert recovery.rows == {"entry/table/values": table, "entry/table/count": table, "entry/slow": slow}
+    check_episodes(path, counters)
+    lengths = {name: rows for name, rows in recovery.rows.items() if name.startswith("entry")}
+    assert lengths == {"entry/table/values": table, "entry/table/count": table, "entry/slow": slow}
     assert h5fast.recover(path).repairs == []
     assert not [each for each in path.parent.iterdir() if each.name.startswith(".")]
     for each in path.parent.iterdir():
         with h5py.File(each) as file:
             assert file["entry/title"][()] == b"killed" and file["entry/alias"] == file["entry/table/values"]
             assert all(len(group.attrs["padding"]) == 2000 for name, group in file["entry"].items() if "end" in name)
-            assert each == path or len(file["entry/alias"]) or len(file["entry/slow"]), "an empty part"
+            indexes = [group["hits_index"] for group in file.get("episodes", {}).values()]
+            assert each == path or any(map(len, [file["entry/alias"], file["entry/slow"], *indexes])), "an empty part"
     if dump:
         environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
         subprocess.run(["h5dump", "-d", "entry/slow", path], check=True, capture_output=True, env=environment)
-    counters[:] = table, slow, table, slow
+    counters[:4] = table, slow, table, slow
     return recovery.repairs
 
 
@@ -281,7 +328,7 @@ def kill_h5py(folder, case, kills, seed):
 
 def main():
     parser = argparse.ArgumentParser(description="Kill writers at random instants, and check every row.")
-    parser.add_argument("--kills", type=int, default=1200)
+    parser.add_argument("--kills", type=int, default=120 * len(CASES))
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     each = -(-args.kills // (2 * len(CASES)))
@@ -290,8 +337,8 @@ def main():
         folder = Path(scratch) / "run"
         for name, case in CASES.items():
             repairs = [r for threads in (0, 2) for r in kill_at_random(folder, case, threads, each, args.seed, True)]
-            peer = "no rollover"
-            if not case.recorder:
+            peer = "not tried"
+            if not case.recorder and not case.episodes:
                 outcomes = kill_h5py(folder, case, 2 * each, args.seed)
                 peer = ", ".join(f"{n} {what}" for what, n in outcomes.most_common() if what != "whole") or "0"
             print(f"| {name} | {2 * each} | 0 | {sum('torn' in r for r in repairs)} | {peer} |", flush=True)

@@ -1,4 +1,4 @@
-"""Promise 6: after a kill at any instant, `recover` gives back every flushed row."""
+"""After a kill at any instant, `recover` gives back every flushed row."""
 
 import os
 
