@@ -5,7 +5,9 @@ import itertools
 import os
 import statistics
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,13 +24,13 @@ TOTAL_BYTES = 6 * 2**30
 PART_BYTES = 2**30
 SMALL_ROW_SECONDS = 10
 MOST_ROUNDS = 3
-RAW, ONE_FILE = "a raw file with write-behind", "Recorder, default workers"
+RAW = "a raw file, with write-behind between frames", "a raw file, with write-behind on a thread"
 
 Writer = Callable[[Path, Work, Iterable[Any]], object]
 
 
 class _WriteBehind:
-    """As h5fast's, but between two frames. The raw file was faster so than with a thread for it."""
+    """The same system calls as h5fast makes, with the same window."""
 
     def __init__(self, fd: int) -> None:
         self._fd, self._started, self._dropped = fd, 0, 0
@@ -51,6 +53,20 @@ def raw_file(path: Path, work: Work, frames: Iterable[Any]) -> None:
         behind, end = _WriteBehind(file.fileno()), 0
         for frame in frames:
             behind.reach(end := end + file.write(frame))
+        os.fdatasync(file.fileno())
+
+
+def raw_file_with_thread(path: Path, work: Work, frames: Iterable[Any]) -> None:
+    """The thread may fall as far behind as h5fast's."""
+    with open(path, "xb", buffering=0) as file, ThreadPoolExecutor(1) as thread:
+        os.posix_fallocate(file.fileno(), 0, TOTAL_BYTES)
+        behind, end, steps = _WriteBehind(file.fileno()), 0, deque()
+        for frame in frames:
+            if (end := end + file.write(frame)) % 2**23 == 0:
+                steps.append(thread.submit(behind.reach, end))
+                if len(steps) > 24:
+                    steps.popleft().result()
+        thread.shutdown()
         os.fdatasync(file.fileno())
 
 
@@ -108,9 +124,10 @@ def recorder(path: Path, work: Work, rows: Iterable[Any], **options: Any) -> Non
 
 
 CONTENDERS: dict[str, tuple[Writer, Callable[[Path, Work, int], None]]] = {
-    RAW: (raw_file, read_raw),
+    RAW[0]: (raw_file, read_raw),
+    RAW[1]: (raw_file_with_thread, read_raw),
     "Recorder, `threads=0`": (partial(recorder, threads=0), read_hdf5),
-    ONE_FILE: (recorder, read_hdf5),
+    "Recorder, default workers": (recorder, read_hdf5),
     "Recorder, default workers, parts of 1 GiB": (partial(recorder, bytes_per_file=PART_BYTES), read_hdf5),
     "Recorder, `threads=0`, parts of 1 GiB": (partial(recorder, threads=0, bytes_per_file=PART_BYTES), read_hdf5),
     "`write_direct_chunk`, with write-behind": (direct_chunks, read_hdf5),
@@ -144,7 +161,7 @@ def _fresh(folder: Path) -> Path:
 
 def frames(setting: Setting) -> str:
     work, count = _frames_work(setting)
-    names = [name for name in CONTENDERS if setting.only in name or name == RAW]
+    names = [name for name in CONTENDERS if setting.only in name or name in RAW]
     speeds: dict[str, list[float]] = {name: [] for name in names}
     caches = dict.fromkeys(names, 0)
     for turn in range(min(setting.rounds, MOST_ROUNDS)):
@@ -162,12 +179,13 @@ def frames(setting: Setting) -> str:
             name,
             f"{median[name] / 1e9:.2f}",
             f"{min(speeds[name]) / 1e9:.2f} to {max(speeds[name]) / 1e9:.2f}",
-            f"{median[name] / median[RAW]:.2f}",
+            f"{median[name] / max(map(median.get, RAW)):.2f}",
             f"{caches[name] / 2**20:,.0f} MiB",
         ]
         for name in names
     ]
-    return report.table(["6 GiB of 2 MiB frames", "GB/s", "range", "of the raw file", "most in the page cache"], rows)
+    head = ["6 GiB of 2 MiB frames", "GB/s", "range", "of the faster raw file", "most in the page cache"]
+    return report.table(head, rows)
 
 
 def latency(setting: Setting) -> str:

@@ -117,7 +117,7 @@ def _write(path: str, columns: Mapping[str, Column], batches: Mapping[str, Itera
                 finally:
                     appender.close(discard=True)
         durability.sync_path(draft)
-        write_behind.leave(evict=True)
+        write_behind.finish_file()
     rename(draft, path, replace=True)
 
 

@@ -113,7 +113,7 @@ class Series(RunStore):
             with phil:
                 self.file, self._closed_in_part = None, {}
             part.lock.release()
-            self._write_behind.leave(evict=True)
+            self._write_behind.finish_file()
         self._is_full = False
 
     def _settle_file(self) -> None:

@@ -4,6 +4,7 @@ Left alone, Linux starts to write only when gigabytes are dirty, and a long run 
 Nothing here makes a row durable; it only leaves a sync little to do.
 """
 
+import contextlib
 import os
 import threading
 from io import FileIO
@@ -30,6 +31,7 @@ class WriteBehind:
         self._wake: SimpleQueue[bool] | None = None
         self._file: FileIO | None = None
         self._path = ""
+        self._finished: FileIO | None = None  # the file before, which the next step drops from the cache
         self._first = self._started = self._evicted = 0  # offsets in the file
         self._written = self._asked = self._done = 0  # counts of bytes
         self.sweeps = False  # whether much is written far from the end, into chunks that fill slowly
@@ -39,7 +41,7 @@ class WriteBehind:
 
         It is opened anew, because Linux reports a failed write once to each opening, and the sync must hear of it too.
         """
-        self.leave(evict=False)
+        self._let_go()
         self._file, self._path = open_to_read(path), path
         self._first = self._started = self._evicted = os.fstat(self._file.fileno()).st_size
 
@@ -73,6 +75,7 @@ class WriteBehind:
         """Start what is new, then wait for what is older than the window, and drop that."""
         with h5py_unlocked(), self._lock:
             written = self._written
+            self._drop_finished()
             if self._file:
                 try:
                     end = os.fstat(fd := self._file.fileno()).st_size // PIECE * PIECE
@@ -84,16 +87,31 @@ class WriteBehind:
                     self._durability.fail(error, self._path)
             self._done = written
 
-    def leave(self, evict: bool) -> None:
-        """Stop following the file; with `evict`, drop all of it from the cache."""
+    def finish_file(self) -> None:
+        """The file is closed, and all of it may leave the cache. That takes a while, so a rollover does not wait."""
+        with h5py_unlocked(), self._lock:
+            self._drop_finished()
+            self._finished, self._file = self._file, None
+            if self._wake:
+                self._wake.put(True)
+            else:
+                self._drop_finished()
+
+    def _drop_finished(self) -> None:
+        self._finished, file = None, self._finished
+        if file:
+            with file, contextlib.suppress(OSError):  # whatever had to last is synced already
+                device.evict(file.fileno(), 0, os.fstat(file.fileno()).st_size)
+
+    def _let_go(self) -> None:
         with h5py_unlocked(), self._lock:
             self._file, file = None, self._file
             if file:
-                with file:
-                    if evict:
-                        device.evict(file.fileno(), 0, os.fstat(file.fileno()).st_size)
+                file.close()
 
     def close(self) -> None:
-        self.leave(evict=False)
+        self._let_go()
+        with h5py_unlocked(), self._lock:
+            self._drop_finished()
         if self._wake:
             self._wake.put(False)

@@ -77,6 +77,7 @@ include "write/sink.pxi"
 include "buffer/batch.pxi"
 include "buffer/signals.pxi"
 include "buffer/overlap.pxi"
+include "buffer/haste.pxi"
 include "buffer/queue.pxi"
 include "buffer/buffer.pxi"
 

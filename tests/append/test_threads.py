@@ -1,10 +1,11 @@
 """No thread's rows are cut off by the end of its process, and no stream's by another's backlog."""
 
 import multiprocessing
+import time
 
 import numpy as np
 import pytest
-from support import eventually, python, read
+from support import eventually, python, read, same, stalled
 
 import h5fast
 from h5fast import Column
@@ -61,3 +62,17 @@ def test_a_backlog_in_one_stream_does_not_hold_up_the_flush_of_another(path, fir
         assert run["slow"].stats.flushed < 400
     finally:
         run.close(discard=True)
+
+
+def test_a_caller_that_outruns_the_file_writes_its_own_frames_until_it_pauses(file):
+    frame, held = np.zeros(2**22, "u1"), []
+    with h5fast.Appender(h5fast.create_dataset(file, "x", frame.shape, "u1"), threads=1, buffer_bytes=0) as appender:
+        while len(held) < 250 and held[-8:] != [0] * 8:
+            frame[::4096] = len(held)
+            appender.append(frame)
+            held.append(appender.stats.accepted - appender.stats.flushed)
+        assert held[-8:] == [0] * 8
+        time.sleep(0.1)
+        with stalled():
+            appender.append(frame)  # this would never return if the caller wrote it
+    same(file["x"][:, -4096], [*range(len(held)), len(held) - 1])

@@ -34,6 +34,7 @@ cdef class Buffer(Queue):
     cdef bint rows_vary  # in size, for either reason
     cdef Block open_block
     cdef Overlap overlap
+    cdef Haste haste
     cdef str where
     cdef object matcher  # of a table's names; it is kept here, to be released with the rest
     cdef list codecs, row_bytes, spare
@@ -56,7 +57,7 @@ cdef class Buffer(Queue):
         self.row_total = sum(self.row_bytes)
         self.unit, self.block_rows, self.block_charge, self.budget = sizes
         self.spare = []
-        self.overlap = Overlap()
+        self.overlap, self.haste = Overlap(), Haste(self.row_total)
         self.cursors = <ColumnCursor*>calloc(len(layouts), sizeof(ColumnCursor))
         if not self.cursors:
             raise MemoryError
@@ -307,12 +308,15 @@ cdef class Buffer(Queue):
         for block in pieces:
             self.seal()
             self.charged += block.charge
-            self.queue(block, True)
+            self.queue(block, self.encodes or not borrows)
         position = self.queued_rows
         self.copy(batch, count - tail, tail)
         while self.spare and self.charged + len(self.spare) * self.block_charge > self.budget:
             self.spare.pop()
-        return self.write_through(pieces, position, first, first + count) if borrows else 0
+        if borrows:
+            self.write_through(pieces, position, first, first + count)
+        self.haste.note_return()
+        return 0
 
     cdef Block empty_block(self):
         cdef Codec codec
@@ -359,7 +363,7 @@ cdef class Buffer(Queue):
         if self.rows_with_room(batch, 0, batch.rows, 0, 1) < batch.rows:
             return self.divide_by_values(batch, room)
         at = min(batch.rows, self.free_rows())
-        caller_writes = not self.signals.threads and self.signals.paused_by is None
+        caller_writes = (not self.signals.threads or self.haste.goes_on()) and self.signals.paused_by is None
         if caller_writes or self.blocks_for(position, batch.rows, at) * self.block_charge > room:
             span = self.span(position + at)
             head[0] = at
@@ -414,8 +418,11 @@ cdef class Buffer(Queue):
                 f"{self.where}: no room in a buffer of {self.budget} bytes within {timeout} s"
             )
         self.signals.wake()  # an interrupt may have kept an earlier call from doing so
-        if timeout is None and not self.encodes and self.sink.slabs and self.overlap.await_write(self.sink.slabs[0]):
-            return PyErr_CheckSignals()
+        if timeout is None and not self.encodes and self.sink.slabs:
+            if self.block_rows == 1:
+                self.haste.begin()
+            elif self.overlap.await_write(self.sink.slabs[0]):
+                return PyErr_CheckSignals()
         return self.signals.wait(0.1 if timeout is None else min(0.1, timeout - waited))
 
     cdef int copy(self, Block batch, Py_ssize_t start, Py_ssize_t count) except -1:
@@ -476,23 +483,19 @@ cdef class Buffer(Queue):
 
         The call's rows, `first` to `stop`, are accepted: a failure to write them is for the next call.
         """
-        cdef Py_ssize_t copies = self.charged
+        cdef Py_ssize_t if_copied = self.charged
         cdef Block block
         for block in borrowed:
-            copies += block.nbytes
+            if_copied += block.nbytes
         try:
-            self.drain(target, wait=copies > self.budget)
+            self.drain(target, wait=if_copied > self.budget)
         except Exception as error:
             # Without workers the next call tries again itself, but a signal handler's error would not recur.
             if self.signals.threads or not getattr(error, "errno", None):
                 self.report(error)
         finally:
             if self.blocks and self.sink.written < target:
-                lock()  # no write is reading the memory while we hold this
-                try:
-                    self.keep_unwritten(borrowed, first, stop)
-                finally:
-                    unlock()
+                self.keep_unwritten(borrowed, first, stop)
             if self.blocks:  # the workers may have gone to sleep while this thread did their work
                 self.signals.wake()
         return 0
@@ -501,10 +504,15 @@ cdef class Buffer(Queue):
         """Copy the borrowed blocks that are still queued. If that fails, the call's unwritten rows are not taken."""
         cdef Block block
         cdef Py_ssize_t taken
+        try:  # before the lock, which a rollover in the background needs meanwhile
+            copied = [copies(block.arrays) if block.done < block.rows else None for block in borrowed]
+        except MemoryError:
+            copied = None
+        lock()  # no write is reading the memory while we hold this
         try:
-            for block in borrowed:
+            for i, block in enumerate(borrowed):
                 if block.done < block.rows and self.blocks:
-                    block.own()
+                    block.own(copied and copied[i])
                     self.charged += block.charge
                     self.queued_bytes += block.nbytes
         except MemoryError as error:
@@ -513,6 +521,8 @@ cdef class Buffer(Queue):
                 f"{self.where}: the rows could be neither written nor copied, so only the first {taken} "
                 f"of these {stop - first} were taken"
             ) from error
+        finally:
+            unlock()
         return 0
 
     cdef Py_ssize_t withdraw(self, Py_ssize_t first, Py_ssize_t stop) except -1:

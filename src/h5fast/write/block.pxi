@@ -65,15 +65,15 @@ cdef class Block:
         piece.borrowed = True
         return piece
 
-    cdef int own(self) except -1:
-        """Copy whatever the caller could still change."""
+    cdef int own(self, list copied=None) except -1:
+        """Copy whatever the caller could still change. `copied` may have the copies of `arrays`."""
         cdef Encoded encoded
         for encoded in self.encoded:
             if encoded is not None:
                 encoded.own()
         if self.values is not None:
             self.values = copies(self.values)
-        self.arrays = copies(self.arrays)
+        self.arrays = copied or copies(self.arrays)
         self.generation += 1
         self.borrowed = False
         self.charge = self.nbytes
