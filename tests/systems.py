@@ -1,6 +1,7 @@
 """What a test may need of the operating system. A test is skipped only where the system lacks the thing itself."""
 
 import contextlib
+import ctypes
 import os
 import sys
 import time
@@ -27,6 +28,7 @@ POSIX_SIGNALS = _needs(not WINDOWS, "Windows cannot send this signal to a proces
 PERMISSIONS = _needs(not WINDOWS, "Windows has no mode bits")
 SHELL = _needs(not WINDOWS, "Windows has no POSIX shell")
 SPECIAL_FILES = _needs(not WINDOWS, "Windows has no FIFOs or devices in its folders")
+BLOSC_LIBRARY = _needs(not WINDOWS, "hdf5plugin's build for Windows does not export Blosc's compressor")
 
 # `os.kill(os.getpid(), 9)` is SIGKILL, or on Windows TerminateProcess. This is the status that it leaves.
 KILLED = 9 if WINDOWS else -9
@@ -38,14 +40,10 @@ def require(mark, whole_module=False):
         pytest.skip(mark.kwargs["reason"], allow_module_level=whole_module)
 
 
-def _process():
-    return pytest.importorskip("psutil").Process()
-
-
 def resident():
     """The bytes of memory that this process holds."""
     if sys.platform != "linux":
-        return _process().memory_info().rss
+        return pytest.importorskip("psutil").Process().memory_info().rss
     with open("/proc/self/statm") as statm:
         return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
@@ -68,7 +66,10 @@ def thread_seconds(thread):
         return time.clock_gettime(time.pthread_getcpuclockid(thread.ident))
     if not WINDOWS:
         pytest.skip("Python has no clock for another thread here")
-    return sum(each.user_time + each.system_time for each in _process().threads() if each.id == thread.native_id)
+    kernel, times = ctypes.WinDLL("kernel32"), [ctypes.c_int64() for _ in range(4)]
+    handle = kernel.OpenThread(0x40, False, thread.native_id)  # to query it
+    assert kernel.GetThreadTimes(handle, *map(ctypes.byref, times)) and kernel.CloseHandle(handle)
+    return (times[2].value + times[3].value) / 1e7
 
 
 def allocated(path):

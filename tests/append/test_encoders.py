@@ -13,6 +13,7 @@ import pytest
 from h5py import h5p
 from isal import isal_zlib
 from support import dumped, frames, need, read, same
+from systems import BLOSC_LIBRARY
 
 import h5fast
 from h5fast._core import find_encoder, isal_stages
@@ -80,6 +81,7 @@ def test_our_lzf_is_about_as_small_as_that_of_h5py(file):
     assert dataset.id.get_storage_size() < 1.1 * plain.id.get_storage_size()
 
 
+@BLOSC_LIBRARY
 @pytest.mark.parametrize("codec", ["blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"])
 @pytest.mark.parametrize(("level", "shuffle"), [(0, 0), (5, 1), (9, 2)])
 def test_blosc_is_byte_for_byte_that_of_the_plugin(path, codec, level, shuffle):

@@ -54,16 +54,17 @@ def test_interrupts_at_any_instant(run, path):
 @pytest.mark.parametrize("writer", ["h5fast.Recorder", "h5fast.caffe.ShardWriter"])
 def test_a_signal_waits_for_a_rollover(path, writer):
     code = f"""
-        from h5fast._runs.open_file import OpenFile
+        from h5fast._runs.live_file import LiveFile, OpenFile
         options = dict(threads=0, flush_interval=None) if "Recorder" in "{writer}" else dict()
+        part = LiveFile if options else OpenFile
         with {writer}(sys.argv[1], dict(x=h5fast.Column()), rows_per_file=2, sync_interval=None, **options) as owner:
-            x, close = owner["x"] if options else owner, OpenFile.close
-            OpenFile.close = lambda self: (signal.raise_signal(signal.SIGINT), close(self), print("closed"))
+            x, close = owner["x"] if options else owner, part.close
+            part.close = lambda self: (signal.raise_signal(signal.SIGINT), close(self), print("closed"))
             try:
                 x.extend(range(5))
             except KeyboardInterrupt:
                 print("interrupted")
-            OpenFile.close = close
+            part.close = close
     """
     assert python(code, path).stdout.split() == ["closed", "interrupted"]
     assert [read(part).tolist() for part in sorted(path.parent.glob("run_*"))] == [[0, 1], [2, 3], [4]]

@@ -45,6 +45,7 @@ class _Held:
 
     file: "weakref.ref[FileIO]"
     shared_bytes: int
+    flusher: FileIO  # the calls on one handle take turns, so syncs have their own, and writes go on meanwhile
     guarded: bool = False
 
 
@@ -108,13 +109,8 @@ class Windows(System):
             return True
 
     def sync(self, fd: int) -> None:
-        """The calls on one handle take turns, so the flush gets its own, and writes go on meanwhile."""
-        sharing = win32.SHARE_READ | win32.SHARE_WRITE | win32.SHARE_DELETE
-        handle = win32.reopen(_handle(fd), win32.GENERIC_WRITE, sharing, 0)
-        try:
-            win32.flush(handle)
-        finally:
-            win32.close(handle)
+        held = self._locks_of(fd)
+        win32.flush(_handle(held.flusher.fileno() if held else fd))
 
     def sync_path(self, path: str) -> None:
         """A flush needs the right to write. What we may not write to, we have not changed."""
@@ -140,11 +136,14 @@ class Windows(System):
                 win32.unlock(handle, _LAST_BYTE)
                 raise busy()
             time.sleep(0.001)
-        self._held[file.fileno()] = _Held(weakref.ref(file), 1 + writer)
+        sharing = win32.SHARE_READ | win32.SHARE_WRITE | win32.SHARE_DELETE
+        flusher = msvcrt.open_osfhandle(win32.reopen(handle, win32.GENERIC_WRITE, sharing, 0), os.O_NOINHERIT)
+        self._held[file.fileno()] = _Held(weakref.ref(file), 1 + writer, FileIO(flusher, "w"))
 
     def unlock(self, fd: int) -> None:
         self.admit_readers(fd)
-        win32.unlock(_handle(fd), OWNER_BYTE, self._held.pop(fd).shared_bytes)
+        (held := self._held.pop(fd)).flusher.close()
+        win32.unlock(_handle(fd), OWNER_BYTE, held.shared_bytes)
         win32.unlock(_handle(fd), _LAST_BYTE)
 
     def _locks_of(self, fd: int) -> _Held | None:

@@ -10,9 +10,7 @@ h5fast has just told it, and `check` gets the latest value of each such name:
     closed       the files that a close or a recovery has left; None once the next life may have begun
 """
 
-import contextlib
 import os
-import resource
 import time
 import zlib
 from dataclasses import dataclass, field
@@ -91,7 +89,7 @@ UNSYNCED = {"sync_interval": None, "fsync": False}
 
 @dataclass
 class Life:
-    """`end` is "close", "kill", "kill in an edit", "full disk" or, for a life that does nothing else, "recover"."""
+    """`end` is "close", "kill", "kill in an edit", "empty part" or, for a life that does nothing else, "recover"."""
 
     end: str = "close"
     options: dict = field(default_factory=dict)
@@ -157,13 +155,13 @@ class Run:
             time.sleep(dice.uniform(0, 0.012) if options["flush_interval"] else 0)
             if is_safe:
                 report(dict(run.synced))
-        if life.end == "full disk":
-            self._fail_in_a_new_part(run, generation)
+        if life.end == "empty part":
+            self._begin_empty_part(run, generation)
         if life.end == "kill":
             return _unclosed.append(run)
-        run.close(discard=life.end == "full disk")
+        run.close()
         if is_safe:
-            report(run.synced if life.end == "full disk" else {stream: len(run[stream]) for stream in run})
+            report({stream: len(run[stream]) for stream in run})
             promise({"closed": sorted(os.listdir(folder))})
 
     def _next_episode(self, run, active, name, report, promise):
@@ -179,15 +177,12 @@ class Run:
         if report:
             report({name: 0})
 
-    def _fail_in_a_new_part(self, run, generation):
-        """The part is made, but has no room for a row."""
+    def _begin_empty_part(self, run, generation):
+        """As when the disk has room for a part, but not for its first row. A real limit would hit the log too."""
         extend(run["table"], "table", self.streams["table"], -len(run["table"]) % ROLLING["rows_per_file"], generation)
         run.flush()
-        resource.setrlimit(resource.RLIMIT_FSIZE, (120_000, resource.RLIM_INFINITY))
-        with contextlib.suppress(OSError):
-            extend(run["table"], "table", self.streams["table"], 1, generation)
-            run.flush()
-        resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        with run._store.exclusively():
+            run._store._provide_file()
 
     def _read(self, path, resumed_at=None):
         with h5py.File(path) as file:
@@ -308,9 +303,8 @@ CASES = {
     "ragged": Run(EVENTS | PLAIN, [KILLED, Life()], steps=16),
     "episodes": Run(GZIP, [Life(), KILLED, RECOVERED], episodes=True, steps=13),
     "killed in an edit": Run(GZIP, [Life("kill in an edit"), RECOVERED, Life()], steps=8),
-    "rollover": Run(
-        PLAIN | EVENTS, [Life(), KILLED, RECOVERED, Life("full disk", {"finish": None})], ROLLING, steps=10
-    ),
+    "rollover": Run(PLAIN | EVENTS, [Life(), KILLED, RECOVERED], ROLLING, steps=10),
+    "rollover into an empty part": Run(PLAIN, [Life("empty part", {"finish": None})], ROLLING, steps=3),
     "rollover with episodes": Run(GZIP, [KILLED, Life()], ROLLING, episodes=True, steps=13),
     "a held master on Windows": Run(PLAIN, options=ROLLING, episodes=True, steps=13, as_on_windows=True),
     "replaced on Windows": Run(PLAIN, [Life(), Life(replaces=True)], steps=6, as_on_windows=True),
