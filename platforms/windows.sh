@@ -34,6 +34,6 @@ mkdir "$disks"/gw{0,1}
 small_disk() { $sudo mount -t tmpfs -o size=64m,mode=777 none "$disks/$1"; }
 if small_disk gw0 && small_disk gw1; then export H5FAST_SMALL_DISKS=$(dos "$disks"); fi
 
-[ $# -gt 0 ] || set -- -m pytest -n 2
+[ $# -gt 0 ] || set -- -m pytest -n 2 --timeout 600
 # Python cannot start on a Unix terminal or on /dev/null, so it gets pipes.
 true | wine "$python/python.exe" "$@" 2>&1 | cat

@@ -4,6 +4,7 @@ import h5py
 import numpy as np
 import pytest
 from support import python, read, same
+from systems import CLUSTER
 
 import h5fast
 
@@ -61,6 +62,7 @@ def test_a_block_that_would_change_is_refused(path):
     assert os.listdir(path.parent) == []
 
 
+@CLUSTER
 def test_a_cluster_writes_more_blocks_than_it_may_open_files_with_retries(path):
     pytest.importorskip("distributed")
     code = """

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 from support import ENVIRONMENT, FASHION, ROOT, example, h5dump, need, python, read, same
-from systems import SHELL, require
+from systems import CLUSTER, SHELL, require
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -73,6 +73,7 @@ def test_beamline_and_viewer(tmp_path):
 def test_the_others(path, name, printed):
     if name == "cluster.py":
         pytest.importorskip("distributed")
+        require(CLUSTER)
     assert printed in example(name, path)
 
 

@@ -13,8 +13,6 @@ from h5fast._os.system.interface import Stop
 READ_BYTES = 2**20
 TICK_SECONDS = 0.5
 
-stop_signals = system.stop_signals
-
 
 def pump(fd: int, stop: Stop, appender: Appender, column: Column, tick: Callable[[], None]) -> tuple[int, bool]:
     """Returns the bytes of an unfinished last row, and whether it was `stop` that ended the input."""

@@ -7,8 +7,9 @@ import sys
 from typing import Any
 
 from h5fast._append.columns import Column, bytes_of_row
-from h5fast._cli.piping import pump, stop_signals
+from h5fast._cli.piping import pump
 from h5fast._cli.terminal import StatusLine, complain, size_text
+from h5fast._os.system import system
 from h5fast._record.recorder import Recorder
 
 _RECORDER_OPTIONS = ("flush_interval", "sync_interval", "fsync", "rows_per_file", "bytes_per_file")
@@ -27,7 +28,8 @@ def record(args: argparse.Namespace) -> int:
         rate = (counted - before) / elapsed
         return f"{counted:,} rows, {rate:,.0f} rows/s, {size_text(rate * row_bytes)}/s"
 
-    with stop_signals() as stop, Recorder(args.path, {args.name: column}, args.mode, threads=threads, **options) as run:
+    streams = {args.name: column}
+    with system.stop_signals() as stop, Recorder(args.path, streams, args.mode, threads=threads, **options) as run:
         appender = run[args.name]
         left, stopped = pump(source, stop, appender, column, lambda: status.update(progress))
     summary = f"{appender.stats.accepted:,} rows recorded in {args.path}"
@@ -43,7 +45,7 @@ def _standard_input() -> int:
     try:
         if sys.__stdin__ is None:
             raise OSError(errno.EBADF, "it is closed")
-        if sys.stdin.isatty():
+        if system.is_terminal(sys.stdin.fileno()):
             raise OSError(errno.EINVAL, "it is a terminal")
         os.read(sys.stdin.fileno(), 0)
     except OSError as error:

@@ -74,8 +74,8 @@ def test_plugin_chunks_equal_those_of_hdf5(file, name):
 def test_plugin_filters_run_while_another_thread_has_h5pys_lock(file, name):
     """The workers use processor time meanwhile. BZip2, which only HDF5 can run, shows that otherwise they do not."""
     options = getattr(pytest.importorskip("hdf5plugin"), name)()
-    rows = frames(4, (512, 512)).repeat(50 if WINDOWS and name != "BZip2" else 1, 0)  # its clocks tick slowly
-    dataset = h5fast.create_dataset(file, "x", (512, 512), "u2", chunk_rows=1, **options)
+    rows = frames(4, (512, 512)).repeat(50 if WINDOWS and name != "BZip2" else 1, 1)  # its clocks tick slowly
+    dataset = h5fast.create_dataset(file, "x", rows.shape[1:], "u2", chunk_rows=1, **options)
     start = time.thread_time()
     file.create_dataset("plain", data=rows, chunks=dataset.chunks, **options).flush()
     cost = time.thread_time() - start

@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 from cli.commands import COMMAND, h5fast_command, info
 from support import background, eventually, frames, python, read, same
-from systems import POSIX_SIGNALS, SHELL
+from systems import POSIX_SIGNALS, SHELL, WINDOWS
 from writers import LIVE, ROLLING, record
 
 import h5fast
 
+NOT_FOUND = "absent" if WINDOWS else "No such file"  # its words depend on the language
 FRAMES = ["--name", "x", "--dtype", "u2", "--shape", "64,48"]
 
 
@@ -212,12 +213,12 @@ def test_stitch(path, tmp_path):
         (["record", "new.h5", "--dtype", "u2", "--bytes-per-file", "big"], "size"),
         (["record", "new.h5", "--dtype", "u2", "--sync-interval", "soon"], "seconds or none"),
         (["record", "new.h5", "--dtype", "u2", "--sync-interval", "-1"], "sync_interval"),
-        (["record", "absent/new.h5", "--dtype", "u2"], "No such file"),
+        (["record", "absent/new.h5", "--dtype", "u2"], NOT_FOUND),
         (["record", "text", "--dtype", "u2"], "exists"),
         (["info", "text"], "not an HDF5 file"),
         (["info", "."], "directory"),
         (["recover", "text"], "not an HDF5 file"),
-        (["recover", "absent"], "No such file"),
+        (["recover", "absent"], NOT_FOUND),
         (["stitch", "new.h5", "text"], "HDF5"),
     ],
 )

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from support import background, dumped, frames, python, read, same
+from systems import LINUX
 from writers import LIVE, ROLLING, X
 
 import h5fast
@@ -142,7 +143,7 @@ def test_the_gaps_between_chunks_are_not_tracked(path, maker):
 
 
 def test_a_plain_swmr_reader(path):
-    with background(LIVE, path, {}) as writer, h5py.File(path, "r", swmr=True) as file:
+    with background(LIVE, path, {}) as writer, h5py.File(path, "r", swmr=True, locking=LINUX) as file:
         assert file["x"][()].tolist() == [*range(100)]
         writer.communicate("\n")
         assert writer.returncode == 0

@@ -12,6 +12,7 @@ from h5fast import Column, Recorder
 from h5fast._format.checkpoint import MAGIC
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
+from h5fast._os.files import write_at
 
 ROWS = np.arange(1, 3001) * 0x0101010101
 FILTERS = pytest.mark.parametrize("options", [{}, {"compression": "gzip"}], ids=["plain", "gzip"])
@@ -64,7 +65,7 @@ def clear_flags(path):
     """What `h5clear --status --increment` does."""
     with open(path, "r+b") as file:
         overlay = Overlay(file.fileno())
-        file.write(find_superblock(overlay).changed(0, overlay.size))
+        write_at(file.fileno(), 0, find_superblock(overlay).changed(0, overlay.size))
 
 
 @FILTERS

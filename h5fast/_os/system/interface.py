@@ -149,6 +149,9 @@ class System(ABC):
         """Those of this process, in a child that was just forked."""
         return []
 
+    def is_terminal(self, fd: int) -> bool:
+        return os.isatty(fd)
+
     @abstractmethod
     def stop_signals(self) -> contextlib.AbstractContextManager[Stop]: ...
 

@@ -16,6 +16,7 @@ assert sys.platform == "win32"
 
 GENERIC_READ, GENERIC_WRITE, DELETE = 0x80000000, 0x40000000, 0x10000
 SHARE_READ, SHARE_WRITE, SHARE_DELETE = 1, 2, 4
+SHARE_ALL = SHARE_READ | SHARE_WRITE | SHARE_DELETE
 OPEN_EXISTING, OPEN_ALWAYS = 3, 4
 OPEN_REPARSE_POINT, BACKUP_SEMANTICS, DELETE_ON_CLOSE = 0x200000, 0x2000000, 0x4000000
 FILE_RENAME_INFO, FILE_ALLOCATION_INFO, FILE_END_OF_FILE_INFO, FILE_RENAME_INFO_EX = 3, 5, 6, 22
@@ -56,6 +57,7 @@ _WriteFile = _function("WriteFile", BOOL, HANDLE, LPVOID, DWORD, LPDWORD, _PLACE
 _SetInformation = _function("SetFileInformationByHandle", BOOL, HANDLE, ctypes.c_int, LPVOID, DWORD)
 _GetFinalPath = _function("GetFinalPathNameByHandleW", DWORD, HANDLE, LPWSTR, DWORD, DWORD)
 _PeekNamedPipe = _function("PeekNamedPipe", BOOL, HANDLE, LPVOID, DWORD, LPDWORD, LPDWORD, LPDWORD)
+_GetConsoleMode = _function("GetConsoleMode", BOOL, HANDLE, LPDWORD)
 reopen = _function("ReOpenFile", HANDLE, HANDLE, DWORD, DWORD, DWORD)
 flush = _function("FlushFileBuffers", BOOL, HANDLE)
 close = _function("CloseHandle", BOOL, HANDLE)
@@ -66,7 +68,7 @@ def create(path: str, access: int, disposition: int = OPEN_EXISTING, flags: int 
     if "\0" in path:
         raise ValueError("embedded null character")
     try:
-        return _CreateFileW(path, access, SHARE_READ | SHARE_WRITE | SHARE_DELETE, None, disposition, flags, None)
+        return _CreateFileW(path, access, SHARE_ALL, None, disposition, flags, None)
     except OSError as error:
         error.filename = path
         raise
@@ -141,3 +143,9 @@ def bytes_in_pipe(handle: int) -> int:
     count = DWORD()
     _PeekNamedPipe(handle, None, 0, None, count, None)
     return count.value
+
+
+def is_console(handle: int) -> bool:
+    with contextlib.suppress(OSError):
+        return bool(_GetConsoleMode(handle, DWORD()))
+    return False

@@ -136,9 +136,15 @@ class Windows(System):
                 win32.unlock(handle, _LAST_BYTE)
                 raise busy()
             time.sleep(0.001)
-        sharing = win32.SHARE_READ | win32.SHARE_WRITE | win32.SHARE_DELETE
-        flusher = msvcrt.open_osfhandle(win32.reopen(handle, win32.GENERIC_WRITE, sharing, 0), os.O_NOINHERIT)
-        self._held[file.fileno()] = _Held(weakref.ref(file), 1 + writer, FileIO(flusher, "w"))
+        try:
+            second = win32.reopen(handle, win32.GENERIC_WRITE, win32.SHARE_ALL, 0)
+        except OSError as error:
+            win32.unlock(handle, OWNER_BYTE, 1 + writer)
+            win32.unlock(handle, _LAST_BYTE)
+            # A rival has removed the file since we opened it or, under Wine, renamed it.
+            raise busy() if isinstance(error, FileNotFoundError | PermissionError) else error from None
+        flusher = FileIO(msvcrt.open_osfhandle(second, os.O_NOINHERIT), "w")
+        self._held[file.fileno()] = _Held(weakref.ref(file), 1 + writer, flusher)
 
     def unlock(self, fd: int) -> None:
         self.admit_readers(fd)
@@ -178,6 +184,10 @@ class Windows(System):
         if (held := self._locks_of(fd)) and held.guarded:
             win32.unlock(_handle(fd), _GUARD_BYTE)
             held.guarded = False
+
+    def is_terminal(self, fd: int) -> bool:
+        """`isatty` is true of NUL and of serial ports too."""
+        return win32.is_console(_handle(fd))
 
     def stop_signals(self) -> contextlib.AbstractContextManager[Stop]:
         return stop_signals()
