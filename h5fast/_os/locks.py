@@ -69,7 +69,7 @@ class Lock:
             self.fd = self._file.fileno()
             self._guard = Guard(os.fstat(self.fd))
         try:
-            if is_edited(self.fd):
+            if system.is_edited(self.fd):  # where this cannot be asked, HDF5's writers cannot be kept out
                 raise busy()
             system.lock(self._file, writer=writer)
         except OSError as error:

@@ -118,3 +118,16 @@ def test_bytes_stay_bytes_at_any_offset(name):
     with Lock(name) as lock:
         write_at(lock.fd, 2**22 + 1, data)
         assert read_at(lock.fd, 2**22, 1000) == b"\0" + data and read_at(lock.fd, 2**32 + 5, 10) == b""
+
+
+@pytest.mark.skipif(systems.WINDOWS, reason="Windows may not rename over an open file")
+def test_a_file_that_is_replaced_while_it_is_being_locked_is_not_the_one_that_stays_locked(name, tmp_path):
+    class Overtaken(Lock):
+        def _take(self, *arguments):
+            super()._take(*arguments)
+            if os.path.exists(tmp_path / "new.h5"):
+                os.replace(tmp_path / "new.h5", name)
+
+    record(tmp_path / "new.h5", range(5))
+    with Overtaken(name) as lock, open_to_read(name) as file:
+        assert os.path.sameopenfile(lock.fd, file.fileno()) and is_live(file.fileno())

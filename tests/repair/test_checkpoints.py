@@ -9,7 +9,8 @@ from writers import BY_HAND, record
 
 import h5fast
 from h5fast import Column, Recorder
-from h5fast._format.checkpoint import MAGIC
+from h5fast._format.checkpoint import MAGIC, read_area
+from h5fast._format.journal import TRAILER, Journal
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 from h5fast._os.files import write_at
@@ -105,3 +106,49 @@ def test_values_and_their_index_agree(path, behind):
         run["t"].append(hits=[9], time=5)
     same(read(path, "t/hits"), [1, 2, 2, 3, 3, 3, 4, 4, 4, 4, 9])
     same(read(path, "t/hits_index"), [0, 1, 3, 6, 10, 11])
+
+
+def assert_refused(path, image, why):
+    path.write_bytes(image)
+    with pytest.raises(OSError, match=why):
+        h5fast.recover(path)
+    assert path.read_bytes() == image
+
+
+def test_an_area_counts_only_for_the_very_end_of_the_file_that_it_records(path):
+    overlay = Overlay()
+    overlay.put(0, bytes(killed(path)[0]))
+    end = find_superblock(overlay).end
+    assert end % PAGE != 1 and read_area(overlay, end) and not read_area(overlay, end - 1)
+
+
+def test_entries_that_have_decayed_get_no_new_checksum(path):
+    with Recorder(path, {"x": Column((), "i8", chunk_rows=100)}, sync_interval=3600, **BY_HAND) as run:
+        for rows in np.split(ROWS[:1500], 3):
+            run["x"].extend(rows)
+            run.sync()
+        image = bytearray(path.read_bytes())
+    at = image.rindex(b"EADB") + 18
+    image[at : at + 16] = image[at + 8 : at + 16] + image[at : at + 8]  # two chunks change places
+    assert_refused(path, image, "no tear explains")
+
+
+def test_a_file_with_no_area_that_ends_too_soon_is_refused(path):
+    with Recorder(path, {"x": Column((), "i8", chunk_rows=1000)}, sync_interval=None, **BY_HAND) as run:
+        run["x"].extend(ROWS)
+        run.flush()
+        image = path.read_bytes()
+    assert_refused(path, image[: image.index(ROWS[-9:].tobytes())], "ends before the rows")
+
+
+def test_a_journal_that_has_decayed_is_not_applied(path, monkeypatch):
+    def complete(*arguments, real=Journal.complete):
+        images.append(path.read_bytes())
+        real(*arguments)
+
+    images = []
+    monkeypatch.setattr(Journal, "complete", complete)
+    record(path, ROWS, finish=lambda file: file["x"].attrs.create("note", 1))
+    image = bytearray(images[-1])
+    image[-TRAILER.size - 1] ^= 1
+    assert_refused(path, image, "journal .* is corrupt")

@@ -5,12 +5,14 @@ import threading
 import h5py
 import numpy as np
 import pytest
+from h5py import h5f
 from support import python, read, same
 from systems import KILLED
 from writers import BY_HAND, ROLLING, THREADS, X, record
 
 import h5fast
 from h5fast import Column, Recorder
+from h5fast._format.access import access_list
 
 TABLE = {"t": {"a": Column((), "i8", compression="gzip", chunk_rows=32), "b": Column((), "i8", chunk_rows=32)}}
 
@@ -154,3 +156,16 @@ def test_an_edit_never_takes_its_own_file_for_another(path, tmp_path, hook):
     if hook != "setup":
         with h5py.File(path) as file:
             assert list(file) == ["x"] and "seen" not in file.attrs
+
+
+def test_an_edit_is_refused_while_this_process_has_the_file_open_in_h5py(path):
+    """HDF5 would keep its cache for that handle, and later write it over the edit."""
+    with Recorder(path, X) as run:
+        with h5py.File(h5f.open(bytes(path), h5f.ACC_RDONLY | h5f.ACC_SWMR_READ, access_list())):
+            with pytest.raises(h5fast.FileBusyError, match="open in h5py"), run.edit() as file:
+                file.attrs["first"] = 1
+            run["x"].append(1)
+        with run.edit() as file:
+            file.attrs["second"] = 2
+    with h5py.File(path) as file:
+        assert set(file.attrs) == {"h5fast", "second"} and list(file["x"]) == [1]

@@ -162,3 +162,15 @@ def test_a_later_format_is_refused(path):
         file.attrs["h5fast"] = json.dumps({"format": 3})
     with pytest.raises(ValueError, match="format 3"):
         Recorder(path, X, "a")
+
+
+def test_a_resume_refuses_columns_that_another_program_has_left_unequal(path):
+    streams = {"t": {"a": Column((), "i8"), "b": Column((), "i8")}}
+    with Recorder(path, streams) as run:
+        run["t"].extend(range(9), range(9))
+    with h5py.File(path, "r+") as file:
+        file["t/b"].resize((5,))
+    before = snapshot(path.parent)
+    with pytest.raises(ValueError, match="stream 't': expected columns of equal length"):
+        Recorder(path, streams, "a")
+    assert snapshot(path.parent) == before
