@@ -1,9 +1,11 @@
 """What it costs to add a stream to a live run, close it and edit an attribute, as closed streams pile up."""
 
+import itertools
 import statistics
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from benchmarks import report
 from benchmarks.harness import Setting, emptied
 
 ROWS = 100
-LONG_RUN, MEMORY_RUN = 2020, 10_000
+MEMORY_RUN = 10_000
 _DICE = np.random.default_rng(0)
 DATA = {"state": _DICE.random((ROWS, 16), "f4"), "action": _DICE.random((ROWS, 4), "f4"), "reward": _DICE.random(ROWS)}
 COLUMNS = {name: h5fast.Column(rows.shape[1:], rows.dtype) for name, rows in DATA.items()}
@@ -54,11 +56,17 @@ def _check(path: Path, count: int) -> None:
                 raise AssertionError(f"episode {n} read back changed")
 
 
-def _seconds_of_each(episodes: Iterator[None]) -> list[float]:
-    """Opening counts towards the first, and closing towards the last."""
-    times = [time.perf_counter(), *(time.perf_counter() for _ in episodes)]
-    times[-1] = time.perf_counter()
-    return np.diff(times).tolist()
+def _early_and_late(folder: Path) -> list[float]:
+    """The median time of episodes 11 to 30, and of 1,991 to 2,010. Two runs take turns, so drift hits both alike."""
+    paths, firsts = (emptied(folder), folder / "long.h5"), (10, 1990)
+    runs = [with_h5fast(path, first + 20) for path, first in zip(paths, firsts, strict=True)]
+    for run, first in zip(runs, firsts, strict=True):
+        list(itertools.islice(run, first))
+    seconds = [[timeit.timeit(run.__next__, number=1) for run in runs] for _ in range(20)]
+    for run, path, first in zip(runs, paths, firsts, strict=True):
+        list(run)
+        _check(path, first + 20)
+    return np.median(seconds, 0).tolist()
 
 
 def section(setting: Setting) -> str:
@@ -68,15 +76,15 @@ def section(setting: Setting) -> str:
         "Recorder, default": lambda path, count: with_h5fast(path, count, 1.0),
     }
     means: dict[str, list[float]] = {name: [] for name in writers}
-    for turn in range(setting.rounds):
+    for turn in range(2 * setting.rounds):  # they are short
         for name in list(writers)[:: -1 if turn % 2 else 1]:
-            means[name].append(statistics.mean(_seconds_of_each(writers[name](path := emptied(setting.folder), 100))))
+            path, start = emptied(setting.folder), time.perf_counter()
+            list(writers[name](path, 100))
+            means[name].append((time.perf_counter() - start) / 100)
             _check(path, 100)
     median = {name: statistics.median(each) for name, each in means.items()}
     rows = [[name, report.duration(each), report.times(each / median["plain h5py"])] for name, each in median.items()]
-    seconds = _seconds_of_each(with_h5fast(path := emptied(setting.folder), LONG_RUN))
-    _check(path, LONG_RUN)
-    early, late = (statistics.median(seconds[n - 10 : n + 10]) for n in (20, 2000))
+    early, late = _early_and_late(setting.folder)
     command = [sys.executable, "-m", "benchmarks.episodes", str(path := emptied(setting.folder))]
     few, many = map(float, subprocess.run(command, capture_output=True, check=True).stdout.split())
     _check(path, MEMORY_RUN)

@@ -226,7 +226,8 @@ def create(
         chunks=chunks,
         **options,
     )
-    dataset.attrs.update({**column.attrs, **_own_attributes(column)})
+    if attributes := {**column.attrs, **_own_attributes(column)}:
+        dataset.attrs.update(attributes)
     return dataset
 
 

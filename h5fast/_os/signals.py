@@ -2,6 +2,7 @@
 
 import _signal  # type: ignore[import-not-found]
 import contextlib
+import itertools
 import signal
 import threading
 from collections.abc import Iterator
@@ -30,7 +31,8 @@ def signals_deferred() -> Iterator[None]:
         yield
         return
     # `signal` wraps these two functions to convert to and from enums, which takes ten times as long.
-    handlers = {number: handler for number in _SIGNALS if callable(handler := _signal.getsignal(number))}
+    present = list(map(_signal.getsignal, _SIGNALS))
+    handlers = dict(itertools.compress(zip(_SIGNALS, present, strict=True), map(callable, present)))
     arrived = _Arrivals()
     try:
         with contextlib.ExitStack() as restore:

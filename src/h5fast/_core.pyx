@@ -78,6 +78,7 @@ include "buffer/batch.pxi"
 include "buffer/signals.pxi"
 include "buffer/overlap.pxi"
 include "buffer/haste.pxi"
+include "buffer/allowance.pxi"
 include "buffer/queue.pxi"
 include "buffer/buffer.pxi"
 

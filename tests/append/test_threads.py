@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import pytest
-from support import eventually, python, read, same, stalled
+from support import eventually, frames, python, read, same, stalled
 
 import h5fast
 from h5fast import Column
@@ -76,3 +76,16 @@ def test_a_caller_that_outruns_the_file_writes_its_own_frames_until_it_pauses(fi
         with stalled():
             appender.append(frame)  # this would never return if the caller wrote it
     same(file["x"][:, -4096], [*range(len(held)), len(held) - 1])
+
+
+def test_a_backlog_shrinks_for_a_caller_that_outruns_the_workers_and_a_stall_gets_it_back(file):
+    rows, backlogs = frames(4, (256, 512)), []
+    dataset = h5fast.create_dataset(file, "x", (256, 512), "u2", compression="gzip", compression_opts=1)
+    with h5fast.Appender(dataset, threads=1, buffer_bytes=64 * rows[0].nbytes) as appender:
+        while len(backlogs) < 4000 and (max(backlogs, default=0) < 24 or max(backlogs[-10:]) >= 8):
+            appender.append(rows[len(backlogs) % 4])
+            backlogs.append(appender.stats.accepted - appender.stats.flushed)
+        assert len(backlogs) < 4000
+        with stalled():
+            appender.extend(rows.repeat(4, 0))
+    same(dataset[-20:], [*np.roll(rows, -len(backlogs), 0), *rows.repeat(4, 0)])

@@ -35,6 +35,7 @@ cdef class Buffer(Queue):
     cdef Block open_block
     cdef Overlap overlap
     cdef Haste haste
+    cdef Allowance allowance
     cdef str where
     cdef object matcher  # of a table's names; it is kept here, to be released with the rest
     cdef list codecs, row_bytes, spare
@@ -70,6 +71,7 @@ cdef class Buffer(Queue):
             self.make_room_for_values(layouts)
         self.rows_vary = self.has_objects or self.has_ragged
         self.depth = self.budget // self.block_charge
+        self.allowance = Allowance(self.budget, self.block_charge, self.signals.threads)
 
     cdef int make_room_for_values(self, layouts) except -1:
         """Size the blocks anew: a ragged column takes 8 bytes for each row, and a share of the room for values."""
@@ -272,7 +274,7 @@ cdef class Buffer(Queue):
         """Take all of `batch`, or raise and take none."""
         cdef Py_ssize_t count = batch.rows, head, tail, position, blocks, need, first, charge = 0
         cdef double since = 0
-        cdef bint borrows
+        cdef bint borrows, is_full
         cdef Block block
         self.check()
         if not count:
@@ -280,6 +282,8 @@ cdef class Buffer(Queue):
         if not self.signals.threads:
             self.drain(self.queued_rows, wait=False)
             self.check()
+        if len(self.blocks) < self.signals.threads:
+            self.allowance.restore()
         pieces = self.divide(batch, &head, &tail)
         borrows = pieces and (<Block>pieces[0]).borrowed
         for block in pieces:
@@ -295,7 +299,8 @@ cdef class Buffer(Queue):
             blocks += self.blocks_for(position + count - tail, tail, 0)
             need = blocks * self.block_charge + (charge if pieces else batch.weight)
             # A call that must not wait long may go past the buffer only when nothing is ahead of it.
-            if self.blocks and (self.charged + need > self.budget or borrows and self.signals.timeout is not None):
+            is_full = self.charged + need > self.allowance.size
+            if self.blocks and (is_full or borrows and self.signals.timeout is not None):
                 since = since or monotonic()
                 self.wait_for_room(count, since)
             elif len(self.spare) < blocks:
@@ -303,6 +308,8 @@ cdef class Buffer(Queue):
                 self.spare.append(block)
             else:
                 break
+        if since and self.signals.threads and self.signals.timeout is None:
+            self.allowance.shorten()
         first = self.queued_rows + self.withdrawn + self.fill
         self.copy(batch, 0, head)
         for block in pieces:
@@ -408,6 +415,10 @@ cdef class Buffer(Queue):
     cdef int wait_for_room(self, Py_ssize_t count, double since) except -1:
         cdef double waited = monotonic() - since
         timeout = self.signals.timeout
+        cdef bint is_shortened = self.allowance.size < self.budget
+        if is_shortened and (waited >= STALL_SECONDS or self.signals.paused_by is not None):
+            self.allowance.restore()
+            return 0
         self.signals.refuse_own_pause()
         # No worker can commit while this thread holds h5py's lock, or is the worker, in a finalizer.
         if not self.signals.threads or phil._is_owned() or get_ident() in self.signals.workers:
@@ -423,7 +434,9 @@ cdef class Buffer(Queue):
                 self.haste.begin()
             elif self.overlap.await_write(self.sink.slabs[0]):
                 return PyErr_CheckSignals()
-        return self.signals.wait(0.1 if timeout is None else min(0.1, timeout - waited))
+        if timeout is not None:
+            return self.signals.wait(min(0.1, timeout - waited))
+        return self.signals.wait(STALL_SECONDS if is_shortened else 0.1)
 
     cdef int copy(self, Block batch, Py_ssize_t start, Py_ssize_t count) except -1:
         """Copy rows into the open block, and into spare ones, of which there are enough."""
