@@ -60,7 +60,8 @@ class Dataset(h5py.Dataset):
                 dtype = None
             if h5py.get_config().mpi and self.file.driver == "mpio":  # h5py may have been told to write collectively
                 dtype = None
-            chunks = self.chunks
+            is_handed_on = dtype is not None and dtype.hasobject and self._lookup is None  # so it needs no more
+            chunks = None if is_handed_on else self.chunks
             lossless = not chunks or all(each.lossless for each in filters_of(self))
             writer = self._writer = HyperslabWriter(dtype, math.prod(chunks) if chunks else 0, lossless)
             if self._origin is not None:

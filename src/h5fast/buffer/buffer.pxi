@@ -16,6 +16,7 @@ cdef struct ColumnCursor:
 
 cdef enum:
     BLOCK_VALUE_BYTES = 1 << 20  # for all ragged columns together; several chunks, as a block ends within one
+    LONG_COPY_BYTES = 1 << 19
     PIECE_BLOCKS = 8  # a piece of a large batch has the values of at most this many blocks, or else one row
 
 
@@ -32,6 +33,7 @@ cdef class Buffer(Queue):
     cdef Py_ssize_t columns, fill, limit
     cdef bint has_objects, has_ragged
     cdef bint rows_vary  # in size, for either reason
+    cdef bint copies_without_gil
     cdef Block open_block
     cdef Overlap overlap
     cdef Haste haste
@@ -70,6 +72,9 @@ cdef class Buffer(Queue):
         if self.has_ragged:
             self.make_room_for_values(layouts)
         self.rows_vary = self.has_objects or self.has_ragged
+        self.copies_without_gil = (
+            self.signals.threads and self.block_rows == 1 and self.row_total >= LONG_COPY_BYTES and not self.rows_vary
+        )
         self.depth = self.budget // self.block_charge
         self.allowance = Allowance(self.budget, self.block_charge, self.signals.threads)
 
@@ -306,6 +311,8 @@ cdef class Buffer(Queue):
             elif len(self.spare) < blocks:
                 block = self.empty_block()
                 self.spare.append(block)
+            elif head == count == 1 and self.copies_without_gil and self.open_block is None:
+                pieces, head, charge = [self.block_with_row(batch)], 0, self.block_charge
             else:
                 break
         if since and self.signals.threads and self.signals.timeout is None:
@@ -336,6 +343,20 @@ cdef class Buffer(Queue):
                 block.arrays[i], block.values[i] = np.empty(self.block_rows, np.int64), codec.blank(room)
             else:
                 block.arrays[i] = codec.blank(self.block_rows)
+        return block
+
+    cdef Block block_with_row(self, Block batch):
+        """A spare block with a copy of one large row. Nobody else has it yet, so workers may have the GIL meanwhile."""
+        cdef Block block = self.spare.pop()
+        cdef Py_ssize_t i, size
+        cdef char* source
+        cdef char* out
+        for i, size in enumerate(self.row_bytes):
+            source, out = cnp.PyArray_BYTES(batch.arrays[i]), cnp.PyArray_BYTES(block.arrays[i])
+            with nogil:
+                memcpy(out, source, size)
+        block.rows, block.done, block.weight = 1, 0, 0
+        block.nbytes, block.charge = self.row_total, self.block_charge
         return block
 
     cdef Py_ssize_t rows_with_room(
