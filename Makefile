@@ -10,7 +10,7 @@ demo: .venv/built
 	$(BIN)/python examples/demo.py
 
 test: $(TEST_TOOLS)
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: $(call extras,lint dask)
 	$(BIN)/ruff check .

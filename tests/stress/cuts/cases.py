@@ -266,7 +266,7 @@ class Shards:
     def check(self, folder, promised):
         os.chdir(folder)
         assert os.path.exists("train.txt") or not promised.get("safe"), "the list is gone"
-        listed = self._listed()["/"]["time"] if os.path.exists("train.txt") else []
+        listed = self._listed()["/"]["time"] if os.path.exists("train.txt") else np.zeros((0, 1))
         self._writer("a", sync_interval=None).close()
         times = (found := self._listed())["/"]["time"]
         assert np.array_equal(times[: len(listed)], listed), "a resume has changed the listed rows"
