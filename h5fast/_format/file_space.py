@@ -1,6 +1,6 @@
 """The settings by which HDF5 manages a file's free space, which matter in files that plain h5py has made."""
 
-from h5fast._format.blocks import UNDEFINED, Blocks, Damage, is_sound, number
+from h5fast._format.blocks import UNDEFINED, Blocks, Damage, is_sound, number, with_number
 from h5fast._format.header import FILE_SPACE, Message, read_header
 from h5fast._format.superblock import Superblock
 
@@ -31,4 +31,6 @@ def stop_keeping_free_space(blocks: Blocks, superblock: Superblock) -> None:
     """Turn `fs_persist` off. HDF5 saves its list of free space only at close, so after a crash it names live rows."""
     if (found := _settings(blocks, superblock)) and number(found[1].data, 2, 1):
         block, message = found
-        blocks.rewrite(message.block, block[: message.offset + 2] + b"\0" + block[message.offset + 3 : -4])
+        body = block[: message.offset + 2] + b"\0" + block[message.offset + 3 : -4]
+        # This is where the file ended before the list. HDF5 1.10 would allocate from there again, list or no list.
+        blocks.rewrite(message.block, with_number(body, message.offset + 21, UNDEFINED))

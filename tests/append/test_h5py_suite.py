@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import h5py
-from support import need
+import pytest
 
 SUITE = Path(h5py.__file__).parent / "tests"
 TOPICS = ["dataset", "dataset_getitem", "dataset_swmr", "slicing", "group", "file", "file2", "dimension_scales"]
@@ -28,8 +28,8 @@ def run(folder, *arguments):
     return done.stdout, set(re.findall(r"^(?:FAILED|ERROR) \S*?(test_\w+\.py\S*)", done.stdout, re.MULTILINE))
 
 
+@pytest.mark.skipif(not SUITE.exists(), reason="Debian's h5py comes without its tests")
 def test_the_tests_of_h5py_pass_with_our_file(tmp_path):
-    need(SUITE.exists(), "the tests that come with h5py")
     report, failed = run(tmp_path, "-p", "h5py_with_our_file", *(SUITE / f"test_{topic}.py" for topic in TOPICS))
     assert int(re.search(r"(\d+) passed", report)[1]) > 300
     assert int(re.search(r"opened by h5fast.File: (\d+)", report)[1]) > 300
