@@ -116,7 +116,7 @@ def _facts(dataset: h5py.Dataset, ragged: list[str] | None) -> dict[str, Any]:
     except TypeError:  # a type that numpy lacks, such as an integer of three bytes
         size = dataset.id.get_type().get_size()
         facts = {"rows": len(dataset) if dataset.shape else None, "row_shape": list((dataset.shape or ())[1:])}
-        facts |= {"dtype": f"{size} bytes", "bytes": (dataset.size or 0) * size, "virtual": dataset.is_virtual}
+        facts |= {"dtype": f"{size} bytes", "bytes": int(dataset.size or 0) * size, "virtual": dataset.is_virtual}
         facts["filters"] = [each.label for each in filters_of(dataset)]
     facts["stored_bytes"] = dataset.id.get_storage_size()
     if ragged:

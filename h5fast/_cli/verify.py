@@ -134,7 +134,7 @@ class _Verifier:
 
     def _read_dataset(self, path: str, name: str, dataset: h5py.Dataset) -> None:
         item_bytes, goal = dataset.id.get_type().get_size(), self.bar.done
-        goal += (dataset.size or 0) * item_bytes
+        goal += int(dataset.size or 0) * item_bytes
         bad: list[list[int]] = []  # ranges of rows
         cause = ""
         for block in _stored_blocks(dataset):

@@ -27,28 +27,31 @@ def stitch(path: StrPath, parts: Iterable[StrPath], *, interleave: bool = False)
     path, files = resolve(path), [resolve(part) for part in parts]
     if not files:
         raise ValueError("expected at least one part")
-    interleave = bool(interleave) and len(files) > 1
-    with finished_before_exit():
-        needed = _files_needed(path, files)
-        if len(needed) >= MANY_PARTS:
-            warn_of_many_parts(path, len(needed))
-        marker, doubts = streams_to_join(files)
-        with closed_part(files[0]) as first:
-            model = datasets_of(first, marker)
-            lengths = [lengths_in(file, marker, model, doubts) for file in files]
-            if interleave:
-                check_turns(files, lengths, marker)
-            for doubt in doubts.values():
-                warnings.warn(doubt, RuntimeWarning, stacklevel=2)
-            relative = [os.path.relpath(file, os.path.dirname(path)) for file in files]
-            stored = makers_of_stored(marker, model, lengths, interleave)
-            image = master_image(first, path, marker, list(zip(relative, lengths, strict=True)), interleave, own=stored)
-        with _may_replace(path) as replace:
-            draft, durability = Draft(path, image, writer=False), Durability()
-            with draft, draft.or_drop():
-                store_ragged(draft, marker, files, interleave)
-                _sync(durability, needed)
-                draft.publish(durability, replace=replace, master=True)
+    with finished_before_exit():  # a call of its own, so that h5py's objects are freed in here too
+        _stitch(path, files, bool(interleave) and len(files) > 1)
+
+
+def _stitch(path: str, files: list[str], interleave: bool) -> None:
+    needed = _files_needed(path, files)
+    if len(needed) >= MANY_PARTS:
+        warn_of_many_parts(path, len(needed))
+    marker, doubts = streams_to_join(files)
+    with closed_part(files[0]) as first:
+        model = datasets_of(first, marker)
+        lengths = [lengths_in(file, marker, model, doubts) for file in files]
+        if interleave:
+            check_turns(files, lengths, marker)
+        for doubt in doubts.values():
+            warnings.warn(doubt, RuntimeWarning, stacklevel=3)
+        relative = [os.path.relpath(file, os.path.dirname(path)) for file in files]
+        stored = makers_of_stored(marker, model, lengths, interleave)
+        image = master_image(first, path, marker, list(zip(relative, lengths, strict=True)), interleave, own=stored)
+    with _may_replace(path) as replace:
+        draft, durability = Draft(path, image, writer=False), Durability()
+        with draft, draft.or_drop():
+            store_ragged(draft, marker, files, interleave)
+            _sync(durability, needed)
+            draft.publish(durability, replace=replace, master=True)
 
 
 def _files_needed(path: str, files: list[str]) -> list[str]:

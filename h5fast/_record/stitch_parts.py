@@ -1,6 +1,5 @@
 """What `stitch` joins, and whether its parts fit together."""
 
-import errno
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -13,7 +12,7 @@ from h5fast._format.marker import Marker, read_marker
 from h5fast._format.overlay import Overlay
 from h5fast._os.locks import busy
 from h5fast._runs.links import Extent, Place, extent_at, extent_of, external_links, grows_with_sources, leads_out
-from h5fast._runs.reading import Reader
+from h5fast._runs.reading import Reader, naming_errors
 from h5fast._runs.state import state_of
 from h5fast._values.conventions import FILL_VALUE, TIME_TYPE
 
@@ -44,20 +43,15 @@ Doubts = dict[object, str]  # the text of each warning, by what it is about, so 
 @contextmanager
 def closed_part(path: str) -> Iterator[h5py.File]:
     """A part, which must be finished: a master cannot read a file that is open to write."""
-    try:
-        with Reader(path) as reader, ExitStack() as stack:
-            if (state := state_of(reader, reader.marker_or_none())) == "live":
-                raise busy(path)
-            if state == "dead":
-                raise ValueError(f"{path} was not closed; recover it first")
-            file = stack.enter_context(Overlay(reader.fd).open(path, "r"))
-            if file.visititems(lambda _, member: grows_with_sources(member) or None):
-                file = stack.enter_context(h5py.File(path, "r"))
-            yield file
-    except (OSError, KeyError, RuntimeError) as error:  # h5py's messages do not say which file
-        if getattr(error, "filename", None):
-            raise
-        raise OSError(errno.EBADMSG, f"cannot be read as HDF5: {error}", path) from None
+    with naming_errors(path), Reader(path) as reader, ExitStack() as stack:
+        if (state := state_of(reader, reader.marker_or_none())) == "live":
+            raise busy(path)
+        if state == "dead":
+            raise ValueError(f"{path} was not closed; recover it first")
+        file = stack.enter_context(Overlay(reader.fd).open(path, "r"))
+        if file.visititems(lambda _, member: grows_with_sources(member) or None):
+            file = stack.enter_context(h5py.File(path, "r"))
+        yield file
 
 
 def streams_to_join(files: list[str]) -> tuple[Marker, Doubts]:

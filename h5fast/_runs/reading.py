@@ -22,6 +22,17 @@ from h5fast._repair.survey import survey
 ENDLESS = 2**60
 
 
+@contextmanager
+def naming_errors(path: str) -> Iterator[None]:
+    """h5py's messages do not say which file could not be read."""
+    try:
+        yield
+    except (OSError, KeyError, RuntimeError) as error:
+        if getattr(error, "filename", None):
+            raise
+        raise OSError(errno.EBADMSG, f"cannot be read as HDF5: {error}", path) from None
+
+
 class Reader:
     """One file, which stays the same one whatever is renamed over it. `flags` are as of the last look."""
 

@@ -14,7 +14,7 @@ from h5py import h5d, h5p, h5s
 from h5fast._format.marker import Marker
 from h5fast._format.overlay import Overlay
 from h5fast._os.files import is_present
-from h5fast._runs.reading import Reader
+from h5fast._runs.reading import Reader, naming_errors
 from h5fast._runs.tree import copy_tree
 from h5fast._values.conventions import FILL_VALUE
 
@@ -118,7 +118,7 @@ def sources_of(file: h5py.File, path: str) -> list[str]:
     pending = list(found)[1:]
     for source in pending:
         if is_present(source):
-            with Reader(source) as reader, reader.look() as other:
+            with naming_errors(source), Reader(source) as reader, reader.look() as other:
                 more = [each for each in dict.fromkeys(_sources(other, source)) if each not in found]
             found |= dict.fromkeys(more)
             pending += more
@@ -165,5 +165,5 @@ def warn_of_many_parts(path: str, count: int) -> None:
         f"{path} has {count} parts. A reader whose limit on open files (ulimit -n) is below the number of "
         "parts silently gets fill values for the rest; make the parts larger",
         RuntimeWarning,
-        stacklevel=3,
+        stacklevel=4,
     )

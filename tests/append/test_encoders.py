@@ -13,7 +13,7 @@ import pytest
 from h5py import h5p
 from isal import isal_zlib
 from support import dumped, frames, need, read, same
-from systems import BLOSC_LIBRARY
+from systems import BLOSC_LIBRARY, require
 
 import h5fast
 from h5fast._core import find_encoder, isal_stages
@@ -147,3 +147,18 @@ def test_an_isal_that_differs_is_not_used(tmp_path, fields, deflate):
 @pytest.mark.skipif(sys.platform == "win32", reason="its wheel of isal exports no C functions")
 def test_the_installed_isal_is_used():
     assert len(isal_stages(isal_zlib.__file__)) == 2
+
+
+@pytest.mark.parametrize("name", ["lzf", "blosc"])
+def test_a_chunk_that_gains_nothing_can_be_overwritten_by_h5py(path, name):
+    """HDF5 skips these filters on noise, and fails to record that if the stored size stays the same."""
+    if name == "blosc":
+        require(BLOSC_LIBRARY)
+    dice, options = np.random.default_rng(0), {"compression": "lzf"} if name == "lzf" else blosc("lz4", 9, 0)
+    rows, noise = dice.integers(0, 256, (2, 256, 512), "u1")
+    rows[np.arange(512) < np.arange(256)[:, None]] = 0  # each row compresses by about a byte more than the last
+    with h5py.File(path, "w") as file:
+        append(file, rows, **options)
+    with h5py.File(path, "r+") as file:
+        file["x"][:] = noise
+    same(read(path), noise)

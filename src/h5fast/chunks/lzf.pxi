@@ -73,4 +73,7 @@ cdef class Lzf(Stage):
         return size + size // LZF_LONGEST_LITERAL + 16
 
     cdef size_t run(self, const char* data, size_t size, char* out, char* work) noexcept nogil:
-        return lzf_encode(<const uint8_t*>data, size, <uint8_t*>out, <uint32_t*>work)
+        cdef size_t encoded = lzf_encode(<const uint8_t*>data, size, <uint8_t*>out, <uint32_t*>work)
+        if encoded == size:  # see `Stage`
+            return lzf_literals(<uint8_t*>out, <const uint8_t*>data, size) - <uint8_t*>out
+        return encoded

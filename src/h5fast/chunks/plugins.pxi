@@ -68,8 +68,12 @@ cdef class Blosc(Stage):
         return size + BLOSC_MAX_OVERHEAD  # with this much room, it stores what will not compress as it is
 
     cdef size_t run(self, const char* data, size_t size, char* out, char* work) noexcept nogil:
+        cdef size_t encoded = self.run_at(self.level, data, size, out)
+        return self.run_at(0, data, size, out) if encoded == size else encoded  # see `Stage`
+
+    cdef size_t run_at(self, int level, const char* data, size_t size, char* out) noexcept nogil:
         return max(0, self.compress(
-            self.level, self.shuffle, self.item_bytes, size, data, out, self.bound(size), self.codec, 0, 1
+            level, self.shuffle, self.item_bytes, size, data, out, self.bound(size), self.codec, 0, 1
         ))
 
 

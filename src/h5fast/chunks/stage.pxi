@@ -13,7 +13,11 @@ cdef inline char* shrink(char* memory, size_t size) noexcept nogil:
 
 
 cdef class Stage:
-    """One filter of a pipeline. Its methods may use the `work_bytes` at `work` as they like."""
+    """One filter of a pipeline. Its methods may use the `work_bytes` at `work` as they like.
+
+    If HDF5 skips the filter where it gains nothing, the output must never be exactly as long as the input. A later
+    write of noise to that chunk would keep its size, and HDF5 would then not record that it skipped the filter.
+    """
 
     cdef Py_ssize_t work_bytes
 
