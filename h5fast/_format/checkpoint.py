@@ -21,7 +21,8 @@ Marks are written to two kinds of place:
   one before it had ended. So that one is trusted, and the newest is proved from it. The third place is the
   one that is being overwritten.
 - For each stream, two *tips*, in turn, each after a write's chunks and before its index and header. After a
-  kill, one of the two has every row that the headers show.
+  kill, one of the two has every row that the headers show. A write that fills a filtered chunk moves it, which
+  ends the older tip, perhaps before the index leads to the rest of the newer. So a tip also marks that chunk's end.
 
 Why it is never stale. The area lies just past the end of the file as the superblock records it, which a
 writer in SWMR mode updates only when it closes. Any program that closes the file either moves that end or
@@ -48,16 +49,20 @@ MAGIC = b"h5fast:2"
 SECTOR = 512
 CHECKPOINTS = 3
 _HEAD = struct.Struct("<8sQII")  # magic, the superblock's end of the file, a random salt, the size of the list
-_MARK = struct.Struct("<QII")  # as in write/progress.pxi
+_MARK = struct.Struct("<QIII4x")  # as in write/progress.pxi
 _STATE = struct.Struct("<QIIIQQI")
 
 
 class Mark(NamedTuple):
-    """For a dataset with filters, `crc` covers its full chunks, and `last_crc` a part-filled one."""
+    """For a dataset with filters, `crc` covers its full chunks, and `last_crc` a part-filled one.
+
+    Only a tip has `filled_crc`: what `crc` was when the writer last completed a part-filled chunk.
+    """
 
     length: int
     crc: int
     last_crc: int
+    filled_crc: int = 0
 
 
 class State(NamedTuple):
@@ -122,7 +127,7 @@ class Area:
 
     def checkpoint(self, number: int, states: Iterable[State]) -> tuple[int, bytes]:
         """The offset and the bytes of a checkpoint."""
-        body = b"".join(_STATE.pack(*state.mark, state.leaf_crc, *state.last) for state in states)
+        body = b"".join(_STATE.pack(*state.mark[:3], state.leaf_crc, *state.last) for state in states)
         return self.checkpoint_at(number % CHECKPOINTS), _sealed(number.to_bytes(8, "little") + body, self.salt)
 
     def read_checkpoints(self, overlay: Overlay) -> list[list[State]]:

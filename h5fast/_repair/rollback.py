@@ -39,6 +39,8 @@ def _roll_back(plan: Plan, tracked: Tracked, trusted: State, newest: State, tips
         raise Damage(f"the header of {name!r} has a wrong checksum")
     claims: list[Claim] = [(newest.mark, newest.last), *((tip, None) for tip in tips)]
     shown = _shown_length(dataset, [trusted.mark.length, *(mark.length for mark, _ in claims)])
+    if shown and (filled := shown + -shown % dataset.chunk_rows) > shown:
+        claims += [(Mark(filled, tip.filled_crc, 0), None) for tip in tips if tip.filled_crc and tip.length > filled]
     best = _furthest(plan, dataset, name, trusted, claims)
     if shown is not None and best[0].length < shown:  # a kill may have torn the very entry of the last chunk
         with contextlib.suppress(Damage):

@@ -11,7 +11,7 @@ import pytest
 from cli.commands import COMMAND, h5fast_command, info
 from h5py import h5a, h5d, h5s, h5t
 from support import background, python, snapshot
-from systems import FORK, SPECIAL_FILES
+from systems import FORK, MACOS, SPECIAL_FILES
 from writers import LIVE, ROLLING, record
 
 import h5fast
@@ -67,7 +67,7 @@ def test_the_state_of_a_plain_h5py_writers_file(path, swmr):
         input()
     """
     with background(code, path):
-        assert info(path)["state"] == "live"
+        assert info(path)["state"] == ("needs recovery" if swmr and MACOS else "live")  # it cannot see that writer
     assert info(path)["state"] == ("needs recovery" if swmr else "closed")
 
 

@@ -284,3 +284,19 @@ def test_damage_to_a_closed_run_is_refused(path, damage):
     with pytest.raises(OSError, match="left as it is"):
         h5fast.recover(path)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("options", [{"compression": "gzip"}, {"shuffle": True}], ids=["gzip", "shuffle"])
+@pytest.mark.parametrize("first", [78, 206])
+def test_a_kill_between_two_blocks_of_the_index(path, options, first):
+    """The last chunk of one block has been filled, and so moved, but nothing leads to the next block yet."""
+    column, rows = h5fast.Column((), "i8", chunk_rows=4, **options), np.arange(1, 300)
+    before, after = two_flushes(path, column, rows, first)
+    image = bytearray(after)
+    for start, end in blocks_of(before, b"OHDR|EAHD|EAIB"):
+        image[start : end + 4] = before[start : end + 4]
+    path.write_bytes(image)
+    assert h5fast.recover(path).rows == {"x": first}
+    with h5fast.Recorder(path, {"x": column}, "a") as run:
+        run["x"].extend(rows[first:])
+    same(read(path), rows)

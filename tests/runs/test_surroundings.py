@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from support import background, calls_made, python, read, same, snapshot
-from systems import PERMISSIONS, SPECIAL_FILES, WINDOWS
+from systems import PERMISSIONS, SEES_WRITERS, SPECIAL_FILES, WINDOWS
 from writers import BY_HAND, ROLLING, X, record
 
 import h5fast
@@ -67,6 +67,7 @@ def test_a_flush_notices_that_its_file_is_gone(path, event):
 
 
 @pytest.mark.parametrize("entry", ["recover", "resume", "replace"])
+@SEES_WRITERS
 def test_the_file_of_a_live_h5py_writer_in_swmr_mode_is_busy(path, entry):
     code = """
         file = h5py.File(sys.argv[1], "w", libver="v110")

@@ -47,6 +47,7 @@ CASES = {
     "one-row chunks": Case({"chunk_rows": 1}, batch=40),
     "12,000 chunks": Case({"chunk_rows": 1}, start=12_000, batch=40),
     "12,000 gzip chunks": Case({"chunk_rows": 4, **GZIP}, start=48_001, batch=40),
+    "gzip chunks in two index blocks": Case({"chunk_rows": 4, **GZIP}, start=78, batch=40),
     "rollover by rows": Case({"chunk_rows": 128, **GZIP}, {"rows_per_file": 700}),
     "rollover by bytes": Case({"chunk_rows": 128}, {"bytes_per_file": 100_000}),
     "rollover of Chunks": Case({"chunk_rows": 4, "compression": "gzip"}, {"rows_per_file": 102}, 0, 40, True),

@@ -10,6 +10,7 @@ systems.require(systems.PRELOAD, whole_module=True)
 
 from stress.cuts.cases import CASES  # noqa: E402
 
+pytestmark = pytest.mark.timeout(0 if "H5FAST_CUT_IMAGES" in os.environ else 900)
 IMAGES = int(os.environ.get("H5FAST_CUT_IMAGES", 0))
 SETTINGS = [(False, 4096), (True, 512), (False, 512), (True, 4096)]  # `fsync`, and the size at which writes tear
 # The Dask writer syncs each part on the host that wrote it. On one host, `stitch` then does so again.

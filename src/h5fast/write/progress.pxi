@@ -20,6 +20,8 @@ cdef struct Mark:
     uint64_t length
     uint32_t crc
     uint32_t last_crc
+    uint32_t filled_crc
+    uint32_t unused
 
 
 @cython.final

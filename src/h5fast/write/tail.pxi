@@ -119,6 +119,7 @@ cdef class TailSlab(LiveSlab):
         cdef Py_ssize_t i
         if self.head and (self.start + self.head) % self.tiling.chunk_rows == 0:
             add_chunk_to_crc(&mark.crc, self.first_edge.chunks[0], self.first_edge.chunks[0].size)
+            mark.filled_crc = mark.crc
         for i in range(self.bands):
             add_chunk_to_crc(&mark.crc, self.chunks[i], self.chunks[i].size)
         return self.mark_last_edge(mark)
