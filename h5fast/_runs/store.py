@@ -79,10 +79,10 @@ class RunStore(Store):
     def exclusively(self) -> Iterator[None]:
         with h5py_unlocked():
             while True:
-                with self._mutex:
+                # In this order: in Python 3.14, Ctrl-C can land just after `with` has taken a lock, and leave it taken.
+                with signals_deferred(), self._mutex:
                     if self.signals.paused_by in (None, threading.get_ident()):
-                        with signals_deferred():
-                            yield
+                        yield
                         return
                 self.signals.await_resume()
 
@@ -162,7 +162,8 @@ class RunStore(Store):
         if self._write_behind.is_late:
             if not wait:
                 return False
-            self._write_behind.step()
+            with signals_deferred():
+                self._write_behind.step()
         if self._lacks_file():
             with self.exclusively():
                 if queue.has_rows and not self.is_finished:  # another thread may have written them meanwhile
@@ -179,12 +180,14 @@ class RunStore(Store):
 
     def after_flush(self, asked: bool) -> None:
         self.durability.check()
-        with phil:
-            if self.file and not self.is_finished:
-                self.file.refuse_if_deleted()
+        self.signals.run(self._refuse_if_deleted)
         if self.durability.each_flush:
             with self.exclusively():
                 self._sync_new_rows()
+
+    def _refuse_if_deleted(self) -> None:
+        if self.file and not self.is_finished:
+            self.file.refuse_if_deleted()
 
     def retire(self, sink: Sink) -> None:
         stream = next(each for each in self.streams.values() if each.sink is sink)
@@ -263,7 +266,7 @@ class RunStore(Store):
                 self.file.seal(stream)
 
     def release(self) -> None:
-        with h5py_unlocked(), self._mutex, signals_deferred():
+        with h5py_unlocked(), signals_deferred(), self._mutex:
             self.is_finished = True
             if self._jobs:
                 self._jobs.put(None)
