@@ -9,6 +9,7 @@ import importlib
 
 import h5py
 from h5py import h5z
+from h5py._objects import phil
 
 from h5fast._core import TailSlab
 from h5fast._description import describe, filters_of
@@ -20,7 +21,7 @@ def seal_tails(plan: Plan, path: str, names: list[str], was_closed: bool) -> Non
     """A file that `was_closed` counts as sound, unless it has a chunk that is really at that risk."""
     if not names:
         return
-    with plan.overlay.open(path, "r+") as file:
+    with phil, plan.overlay.open(path, "r+") as file:  # slabs and older h5py's `read_direct_chunk` rely on the lock
         for name in names:
             dataset = file[name]
             if not _has_filters(dataset):

@@ -114,7 +114,8 @@ class Model:
     def as_chunks(self, column, rows):
         """As HDF5 itself would store them, or with every filter skipped."""
         step, chunks = column.chunk_rows, []
-        with h5py.File("memory", "w", driver="core", backing_store=False) as file:
+        # Older h5py's `read_direct_chunk` does not take the lock.
+        with phil, h5py.File("memory", "w", driver="core", backing_store=False) as file:
             dataset = h5fast.create_dataset(file, "x", **self.description(column))
             dataset.resize(len(rows), axis=0)
             dataset.id.write(h5s.ALL, h5s.ALL, rows.reshape(-1).view("u1"), dataset.id.get_type())
