@@ -28,8 +28,8 @@ debian() {
 foreign_python() {  # for the conda platform $1, in the folder $2
     command -v micromamba >/dev/null || { echo "this needs micromamba on the PATH" >&2; exit 2; }
     rm -rf "$2"
-    micromamba create --yes --quiet --platform "$1" --prefix "$2" --override-channels --channel conda-forge \
-        "python=$version"
+    micromamba create --yes --platform "$1" --prefix "$2" --override-channels --channel conda-forge \
+        "python=$version" >/dev/null  # --quiet would hide the errors too
 }
 
 foreign_packages() {  # into the folder $1; then pip's arguments

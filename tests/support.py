@@ -98,9 +98,9 @@ def same(actual, expected):
 
 
 def need(condition, what):
-    """Skip where a system package is absent, except in CI, which installs them."""
+    """Skip where a Debian package is absent, except in CI on Linux, which installs them."""
     if not condition:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+        (pytest.fail if os.environ.get("CI") and sys.platform == "linux" else pytest.skip)(f"needs {what}")
 
 
 def h5dump(*args):
