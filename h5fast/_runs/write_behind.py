@@ -41,7 +41,8 @@ class WriteBehind:
 
         It is opened anew, because Linux reports a failed write once to each opening, and the sync must hear of it too.
         """
-        self._let_go()
+        with h5py_unlocked(), self._lock:
+            self._let_go()
         self._file, self._path = open_to_read(path), path
         self._first = self._started = self._evicted = os.fstat(self._file.fileno()).st_size
 
@@ -104,14 +105,13 @@ class WriteBehind:
                 device.evict(file.fileno(), 0, os.fstat(file.fileno()).st_size)
 
     def _let_go(self) -> None:
-        with h5py_unlocked(), self._lock:
-            self._file, file = None, self._file
-            if file:
-                file.close()
+        self._file, file = None, self._file
+        if file:
+            file.close()
 
     def close(self) -> None:
-        self._let_go()
         with h5py_unlocked(), self._lock:
+            self._let_go()
             self._drop_finished()
         if self._wake:
             self._wake.put(False)

@@ -1,8 +1,10 @@
-"""Finds the blocks of metadata in the bytes of an HDF5 file."""
+"""Catches the bytes of an HDF5 file at telling moments, and finds the blocks of metadata in them."""
 
 import re
+from unittest import mock
 
 from h5fast._core import checksum
+from h5fast._format.journal import Journal
 
 PAGE = 4096
 
@@ -16,3 +18,13 @@ def blocks_of(image, signatures=b"OHDR|OCHK|EAHD|EAIB|EASB|EADB|\x89HDF"):
             if checksum(image[start:end]) == image[end : end + 4]:
                 yield start, end
                 break
+
+
+def before_each_journal_ends(look):
+    """A context in which `look` is called whenever a file has a whole journal that is yet to be applied."""
+
+    def complete(*arguments, real=Journal.complete):
+        look()
+        real(*arguments)
+
+    return mock.patch.object(Journal, "complete", complete)

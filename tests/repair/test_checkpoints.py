@@ -3,14 +3,14 @@
 import h5py
 import numpy as np
 import pytest
-from repair.images import PAGE
+from repair.images import PAGE, before_each_journal_ends
 from support import read, same, snapshot
 from writers import BY_HAND, record
 
 import h5fast
 from h5fast import Column, Recorder
 from h5fast._format.checkpoint import MAGIC, read_area
-from h5fast._format.journal import TRAILER, Journal
+from h5fast._format.journal import TRAILER
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 from h5fast._os.files import write_at
@@ -141,14 +141,10 @@ def test_a_file_with_no_area_that_ends_too_soon_is_refused(path):
     assert_refused(path, image[: image.index(ROWS[-9:].tobytes())], "ends before the rows")
 
 
-def test_a_journal_that_has_decayed_is_not_applied(path, monkeypatch):
-    def complete(*arguments, real=Journal.complete):
-        images.append(path.read_bytes())
-        real(*arguments)
-
+def test_a_journal_that_has_decayed_is_not_applied(path):
     images = []
-    monkeypatch.setattr(Journal, "complete", complete)
-    record(path, ROWS, finish=lambda file: file["x"].attrs.create("note", 1))
+    with before_each_journal_ends(lambda: images.append(path.read_bytes())):
+        record(path, ROWS, finish=lambda file: file["x"].attrs.create("note", 1))
     image = bytearray(images[-1])
     image[-TRAILER.size - 1] ^= 1
     assert_refused(path, image, "journal .* is corrupt")

@@ -11,15 +11,14 @@ import zlib
 import h5py
 import numpy as np
 import pytest
-from repair.images import PAGE, blocks_of
+from repair.images import PAGE, before_each_journal_ends, blocks_of
 from support import python
 from systems import WINDOWS
 
 import h5fast
 from h5fast._core import checksum
 from h5fast._format.checkpoint import read_area
-from h5fast._format.journal import TRAILER, Journal
-from h5fast._format.marker import FormatError
+from h5fast._format.journal import TRAILER
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import JOURNALLED, find_superblock
 
@@ -53,19 +52,19 @@ def limit_memory():
         resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
 
 
-def recovered_or_refused(path, image):
+def recovered_or_refused(path, image, sound_size):
     """The lengths after `recover`; None if it refused, and changed nothing."""
     path.write_bytes(image)
     faulthandler.dump_traceback_later(120, exit=True)  # ends the process, even from inside HDF5
     try:
         rows = h5fast.recover(path).rows
-    except (OSError, FormatError) as error:
-        assert "left as it is" in str(error) or isinstance(error, FormatError)
+    except OSError as error:
+        assert "left as it is" in str(error)
         assert path.read_bytes() == image
         return None
     else:
         assert h5fast.recover(path) == h5fast.Recovery(rows, [])
-        assert path.stat().st_size < 10 * max(len(image), 2**20)
+        assert path.stat().st_size < 10 * sound_size
         with h5py.File(path) as file:
             assert all(len(file[name]) == length for name, length in rows.items())
         return rows
@@ -89,7 +88,7 @@ def fuzz_hdf5(folder, rounds, seed):
     blocks += [block for block in blocks if dead[block[0] : block[0] + 4] != b"EADB"] * 3
     limit_memory()
     for _ in range(rounds):
-        mended += recovered_or_refused(path, mutated(dead, blocks, dice)) is not None
+        mended += recovered_or_refused(path, mutated(dead, blocks, dice), len(dead)) is not None
     assert 0 < mended < rounds
 
 
@@ -112,6 +111,10 @@ def sealed_blocks(path):
 def fuzz_ours(folder, rounds, seed):
     """Damage to a checkpoint area or a journal never gives a false row. A forged one causes no crash."""
     path, dice, images = folder / "run.h5", random.Random(seed), []
+
+    def keep_image():
+        images.append((path.read_bytes(), sealed_blocks(path)))
+
     columns = {"a": h5fast.Column((), "i8", chunk_rows=7, compression="gzip"), "b": h5fast.Column((None,), "i2")}
     with h5fast.Recorder(path, {"t": columns}, flush_interval=None, sync_interval=3600) as run:
         run.add("u", h5fast.Column((), "i8", chunk_rows=1))
@@ -119,12 +122,9 @@ def fuzz_ours(folder, rounds, seed):
             run["t"].extend(a=range(start, start + 100), b=[[1, 2]] * 100)
             run["u"].extend(range(start, start + 100))
             run.sync() if start < 200 else run.flush()
-        images.append((path.read_bytes(), sealed_blocks(path)))
-        complete = Journal.complete
-        Journal.complete = lambda *each: (images.append((path.read_bytes(), sealed_blocks(path))), complete(*each))
-        with run.edit() as file:
+        keep_image()
+        with before_each_journal_ends(keep_image), run.edit() as file:
             file.attrs["note"] = 1
-        Journal.complete = complete
     limit_memory()
     outcomes = set()
     for _ in range(rounds):
@@ -140,7 +140,7 @@ def fuzz_ours(folder, rounds, seed):
         if is_forged:
             at = end + 16 * is_journal
             image[at : at + 4] = zlib.crc32(image[start:end], salt).to_bytes(4, "little")
-        rows = recovered_or_refused(path, image)
+        rows = recovered_or_refused(path, image, len(dead))
         outcomes.add(rows is None)
         if rows and not is_forged:
             with h5py.File(path) as file:
@@ -157,7 +157,7 @@ def test_fuzzed_files_are_mended_or_refused(tmp_path, fuzzer):
         from stress.test_fuzz import {fuzzer}
         {fuzzer}(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
     """
-    rounds = int(os.environ.get("H5FAST_FUZZ_ROUNDS", 60))
+    rounds = int(os.environ.get("H5FAST_FUZZ_ROUNDS", 100))
     for seed in range(-(-rounds // 500)):
         (folder := tmp_path / str(seed)).mkdir()
         python(code, folder, min(rounds, 500), seed)
