@@ -76,9 +76,7 @@ include "write/sink.pxi"
 # Accepting rows; ordered commits
 include "buffer/batch.pxi"
 include "buffer/signals.pxi"
-include "buffer/overlap.pxi"
-include "buffer/haste.pxi"
-include "buffer/allowance.pxi"
+include "buffer/pace.pxi"
 include "buffer/queue.pxi"
 include "buffer/buffer.pxi"
 

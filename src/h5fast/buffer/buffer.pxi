@@ -35,9 +35,7 @@ cdef class Buffer(Queue):
     cdef bint rows_vary  # in size, for either reason
     cdef bint copies_without_gil
     cdef Block open_block
-    cdef Overlap overlap
-    cdef Haste haste
-    cdef Allowance allowance
+    cdef Pace pace
     cdef str where
     cdef object matcher  # of a table's names; it is kept here, to be released with the rest
     cdef list codecs, row_bytes, spare
@@ -60,7 +58,6 @@ cdef class Buffer(Queue):
         self.row_total = sum(self.row_bytes)
         self.unit, self.block_rows, self.block_charge, self.budget = sizes
         self.spare = []
-        self.overlap, self.haste = Overlap(), Haste(self.row_total)
         self.cursors = <ColumnCursor*>calloc(len(layouts), sizeof(ColumnCursor))
         if not self.cursors:
             raise MemoryError
@@ -76,7 +73,7 @@ cdef class Buffer(Queue):
             self.signals.threads and self.block_rows == 1 and self.row_total >= LONG_COPY_BYTES and not self.rows_vary
         )
         self.depth = self.budget // self.block_charge
-        self.allowance = Allowance(self.budget, self.block_charge, self.signals.threads)
+        self.pace = Pace(self.budget, self.block_charge, self.row_total, self.signals.threads)
 
     cdef int make_room_for_values(self, layouts) except -1:
         """Size the blocks anew: a ragged column takes 8 bytes for each row, and a share of the room for values."""
@@ -288,7 +285,7 @@ cdef class Buffer(Queue):
             self.drain(self.queued_rows, wait=False)
             self.check()
         if len(self.blocks) < self.signals.threads:
-            self.allowance.restore()
+            self.pace.withheld = 0
         pieces = self.divide(batch, &head, &tail)
         borrows = pieces and (<Block>pieces[0]).borrowed
         for block in pieces:
@@ -303,8 +300,8 @@ cdef class Buffer(Queue):
             blocks = self.blocks_for(position, head, self.free_rows())
             blocks += self.blocks_for(position + count - tail, tail, 0)
             need = blocks * self.block_charge + (charge if pieces else batch.weight)
+            is_full = self.charged + need > self.budget - self.pace.withheld
             # A call that must not wait long may go past the buffer only when nothing is ahead of it.
-            is_full = self.charged + need > self.allowance.size
             if self.blocks and (is_full or borrows and self.signals.timeout is not None):
                 since = since or monotonic()
                 self.wait_for_room(count, since)
@@ -316,7 +313,7 @@ cdef class Buffer(Queue):
             else:
                 break
         if since and self.signals.threads and self.signals.timeout is None:
-            self.allowance.shorten()
+            self.pace.withhold_a_block()
         first = self.queued_rows + self.withdrawn + self.fill
         self.copy(batch, 0, head)
         for block in pieces:
@@ -329,7 +326,7 @@ cdef class Buffer(Queue):
             self.spare.pop()
         if borrows:
             self.write_through(pieces, position, first, first + count)
-        self.haste.note_return()
+        self.pace.note_return()
         return 0
 
     cdef Block empty_block(self):
@@ -391,7 +388,7 @@ cdef class Buffer(Queue):
         if self.rows_with_room(batch, 0, batch.rows, 0, 1) < batch.rows:
             return self.divide_by_values(batch, room)
         at = min(batch.rows, self.free_rows())
-        caller_writes = (not self.signals.threads or self.haste.goes_on()) and self.signals.paused_by is None
+        caller_writes = (not self.signals.threads or self.pace.skips_copy()) and self.signals.paused_by is None
         if caller_writes or self.blocks_for(position, batch.rows, at) * self.block_charge > room:
             span = self.span(position + at)
             head[0] = at
@@ -436,9 +433,8 @@ cdef class Buffer(Queue):
     cdef int wait_for_room(self, Py_ssize_t count, double since) except -1:
         cdef double waited = monotonic() - since
         timeout = self.signals.timeout
-        cdef bint is_shortened = self.allowance.size < self.budget
-        if is_shortened and (waited >= STALL_SECONDS or self.signals.paused_by is not None):
-            self.allowance.restore()
+        if self.pace.withheld and (waited >= STALL_SECONDS or self.signals.paused_by is not None):
+            self.pace.withheld = 0
             return 0
         self.signals.refuse_own_pause()
         # No worker can commit while this thread holds h5py's lock, or is the worker, in a finalizer.
@@ -452,12 +448,12 @@ cdef class Buffer(Queue):
         self.signals.wake()  # an interrupt may have kept an earlier call from doing so
         if timeout is None and not self.encodes and self.sink.slabs:
             if self.block_rows == 1:
-                self.haste.begin()
-            elif self.overlap.await_write(self.sink.slabs[0]):
+                self.pace.stop_copying()
+            elif self.pace.await_write(self.sink.slabs[0]):
                 return PyErr_CheckSignals()
         if timeout is not None:
             return self.signals.wait(min(0.1, timeout - waited))
-        return self.signals.wait(STALL_SECONDS if is_shortened else 0.1)
+        return self.signals.wait(STALL_SECONDS if self.pace.withheld else 0.1)
 
     cdef int copy(self, Block batch, Py_ssize_t start, Py_ssize_t count) except -1:
         """Copy rows into the open block, and into spare ones, of which there are enough."""

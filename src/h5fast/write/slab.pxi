@@ -30,7 +30,7 @@ cdef class Slab:
     cdef int64_t cached_bytes, staged_cached_bytes
     cdef Py_ssize_t cached_bands  # the bands before this one are counted already
     cdef Py_ssize_t first_cached_row  # or -1
-    cdef volatile size_t steps  # counts long stretches of writing without the GIL, for `Overlap`
+    cdef volatile size_t steps  # counts long stretches of writing without the GIL, for `Pace`
 
     # The write that `stage` has prepared: `head` rows, then whole bands, then the rest.
     cdef Py_ssize_t start, count, head, bands
