@@ -25,6 +25,7 @@ class Space:
 PAGE: int
 
 class Pages:
+    fd: int
     size: int
     pages: dict[int, bytearray]
     pinned: tuple[int, bytes]

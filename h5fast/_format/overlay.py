@@ -4,6 +4,7 @@ Reading through an overlay takes no lock and shares no state with other handles 
 Writing through one cannot fail for lack of disk space, or be cut short by a kill.
 """
 
+import atexit
 import errno
 import os
 from collections.abc import Iterator
@@ -12,8 +13,9 @@ from contextlib import contextmanager
 import h5py
 from h5py import h5f, h5fd, h5p
 
-from h5fast._core import Pages
+from h5fast._core import Pages, file_object
 from h5fast._format.access import access_list
+from h5fast._os.system import system
 
 
 class Overlay(Pages):
@@ -23,7 +25,7 @@ class Overlay(Pages):
         """Open as HDF5, with `mode` "r", "r+" or "w". `name` is only what the file calls itself."""
         access = access_list(libver)
         access.set_fileobj_driver(h5fd.fileobj_driver, self)
-        self.superblock_at = -1
+        self.superblock_at, self.opened_in_process = -1, os.getpid()
         if mode == "w":
             creation = h5p.create(h5p.FILE_CREATE)
             creation.set_obj_track_times(False)
@@ -53,3 +55,18 @@ class Overlay(Pages):
     def image(self) -> bytes:
         """The whole content."""
         return bytes(self.get(0, self.size))
+
+
+def _close_inherited() -> None:
+    """A thread that had an overlay open at a fork does not exist in the child.
+
+    HDF5 would close that file as the child ends, through Python, and crash because Python is gone by then.
+    """
+    for file in h5f.get_obj_ids(types=h5f.OBJ_FILE):
+        overlay = file_object(file)
+        if isinstance(overlay, Overlay) and overlay.opened_in_process != os.getpid():
+            overlay.fd = -1  # the child cannot read a file that its parent writes
+            h5py.File(file).close()
+
+
+system.at_fork(after_in_child=lambda: atexit.register(_close_inherited))

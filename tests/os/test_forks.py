@@ -78,3 +78,34 @@ def test_a_fork_beside_a_python_file_object(path):
     """
     python(ON_AN_OBJECT + code, path)
     assert read(path).tolist() == [1, 2, 3]
+
+
+@FORK
+@pytest.mark.parametrize("rollover", [{}, {"rows_per_file": 2}], ids=["one file", "parts"])
+@pytest.mark.parametrize("hook", ["setup", "edit", "finish"])
+def test_a_child_forked_while_another_thread_edits_exits_cleanly(path, hook, rollover):
+    """That thread does not exist in the child, so nobody there closes what it had open."""
+    code = f"""
+        inside, forked = threading.Event(), threading.Event()
+        def hook(file):
+            notes = file.create_dataset("notes", data=np.arange(5000), chunks=(100,), compression="gzip")
+            inside.set(), forked.wait()
+            notes[0] = -1
+        def record():
+            hooks = {{}} if {hook!r} == "edit" else {{{hook!r}: hook}}
+            with h5fast.Recorder(sys.argv[1], {{"x": h5fast.Column()}}, **hooks, **{rollover}) as run:
+                run["x"].extend([1, 2, 3])
+                if not hooks:
+                    with run.edit() as file:
+                        hook(file)
+        threading.Thread(target=record).start()
+        inside.wait()
+        if not os.fork():
+            sys.exit(0)
+        status = os.waitstatus_to_exitcode(os.wait()[1])
+        forked.set()
+        assert status == 0, status
+    """
+    assert "Error" not in python(code, path).stderr
+    same(read(path), [1, 2, 3])
+    same(read(path, "notes"), [-1, *range(1, 5000)])

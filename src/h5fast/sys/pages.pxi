@@ -17,7 +17,7 @@ cdef class Pages:
     zeros, and sets `strayed`. `writes` has the offset, the size and the first bytes of each write by HDF5.
     """
 
-    cdef int fd
+    cdef public int fd
     cdef public object size
     cdef readonly dict pages
     cdef public tuple pinned
