@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
+from h5fast._append.exiting import finished_before_exit
 from h5fast._arguments import seconds, whole_number
 from h5fast._errors import WriterLostError
 from h5fast._format.marker import join
 from h5fast._os.files import StrPath, is_present, resolve
 from h5fast._record.cursor import Batch, Cursor
-from h5fast._record.exiting import finished_before_exit
 from h5fast._record.selection import NoSuchStreamError
 
 POLL_SECONDS = 0.01

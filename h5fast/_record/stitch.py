@@ -5,11 +5,11 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 
+from h5fast._append.exiting import finished_before_exit
 from h5fast._os.drafts import Draft
 from h5fast._os.durability import Durability
 from h5fast._os.files import StrPath, exists, is_present, resolve
 from h5fast._os.locks import claim
-from h5fast._record.exiting import finished_before_exit
 from h5fast._record.stitch_parts import check_turns, closed_part, datasets_of, lengths_in, streams_to_join
 from h5fast._record.stitch_ragged import makers_of_stored, store_ragged
 from h5fast._runs.reading import Reader
