@@ -10,6 +10,7 @@ from h5py import h5z
 
 from h5fast._append.appender import TableAppender, column_names
 from h5fast._append.columns import Column
+from h5fast._append.exiting import finished_before_exit
 from h5fast._append.options import Options
 from h5fast._append.pipeline import assemble
 from h5fast._arguments import one_of, optional_count, sync_seconds
@@ -36,6 +37,7 @@ class ShardWriter(TableAppender):
 
     __slots__ = ()
 
+    @finished_before_exit()
     def __init__(
         self,
         list_path: StrPath,

@@ -65,7 +65,7 @@ class _Appending(AppendMethods):
 
     def close(self, discard: bool = False) -> None:
         """Flush and release. If rows cannot be written, raise and stay open; `discard` drops them."""
-        self._lease.pipeline.close(discard, self._buffer if self._shares_pipeline else None)
+        self._lease.close(discard, self._buffer if self._shares_pipeline else None)
 
     @property
     def closed(self) -> bool:

@@ -9,6 +9,7 @@ from queue import Empty, SimpleQueue
 
 from h5py._objects import phil
 
+from h5fast._append.exiting import finished_before_exit
 from h5fast._append.options import Options
 from h5fast._append.store import Store
 from h5fast._append.stream import Stream
@@ -214,6 +215,11 @@ class Lease:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
+
+    def close(self, discard: bool, buffer: Buffer | None = None) -> None:
+        if not self.pipeline.closed:
+            with finished_before_exit():
+                self.pipeline.close(discard, buffer)
 
     def __del__(self) -> None:
         if not self.pipeline.closed:

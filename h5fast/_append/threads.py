@@ -4,10 +4,12 @@ import _thread
 import atexit
 import multiprocessing.util
 import threading
+import time
 import warnings
 from collections.abc import Callable
 from typing import Protocol
 
+from h5fast._append.exiting import begin_exit, others_inside
 from h5fast._os.system import system
 
 
@@ -58,11 +60,12 @@ def abandon_on_a_thread(forgotten: Closable) -> None:
 
 @atexit.register  # after h5py's own handler was, and so runs before it
 def _close_all() -> None:
+    begin_exit()
     forgotten: dict[Closable, None] = {}
     # A daemon thread that is frozen while it holds h5py's lock would hang the exit, and even its last act,
     # freeing its pipeline, takes that lock. A finalizer on any of them may add to these sets.
-    while (more := [each for each in list(still_open) if each not in forgotten]) or _threads or _rescues:
-        for each in more:
+    while others_inside() or _threads or _rescues or still_open.keys() - forgotten:
+        for each in [each for each in list(still_open) if each not in forgotten]:
             forgotten[each] = None
             each.abandon(last_chance=True)
         for thread in _threads.copy():
@@ -72,6 +75,7 @@ def _close_all() -> None:
         for running in _rescues.copy():
             running.acquire()
             running.release()
+        time.sleep(0.001)
     for each in forgotten:
         warnings.warn(f"{each.what} was not closed", ResourceWarning, stacklevel=1)
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 import h5py
 from h5py import h5f, h5fd, h5p
+from h5py._objects import phil
 
 from h5fast._core import Pages, file_object
 from h5fast._format.access import access_list
@@ -62,11 +63,12 @@ def _close_inherited() -> None:
 
     HDF5 would close that file as the child ends, through Python, and crash because Python is gone by then.
     """
-    for file in h5f.get_obj_ids(types=h5f.OBJ_FILE):
-        overlay = file_object(file)
-        if isinstance(overlay, Overlay) and overlay.opened_in_process != os.getpid():
-            overlay.fd = -1  # the child cannot read a file that its parent writes
-            h5py.File(file).close()
+    with phil:
+        for file in h5f.get_obj_ids(types=h5f.OBJ_FILE):
+            overlay = file_object(file) if file.valid else None
+            if isinstance(overlay, Overlay) and overlay.opened_in_process != os.getpid():
+                overlay.fd = -1  # the child cannot read a file that its parent writes
+                h5py.File(file).close()
 
 
 system.at_fork(after_in_child=lambda: atexit.register(_close_inherited))

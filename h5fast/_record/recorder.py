@@ -9,6 +9,7 @@ import h5py
 
 from h5fast._append.appender import stream_appender
 from h5fast._append.columns import Column
+from h5fast._append.exiting import finished_before_exit
 from h5fast._append.options import Options
 from h5fast._append.pipeline import assemble
 from h5fast._arguments import one_of, optional_count, sync_seconds
@@ -32,6 +33,7 @@ class Recorder(Mapping[str, Any]):
     into parts. The other options are those of `Appender`, with `buffer_bytes` for each stream.
     """
 
+    @finished_before_exit()
     def __init__(
         self,
         path: StrPath,
@@ -140,7 +142,7 @@ class Recorder(Mapping[str, Any]):
 
     def close(self, discard: bool = False) -> None:
         """Flush, run `finish` and release. If rows cannot be written, raise and stay open."""
-        self._lease.pipeline.close(discard)
+        self._lease.close(discard)
 
     @property
     def closed(self) -> bool:

@@ -4,6 +4,7 @@ import errno
 import os
 from dataclasses import dataclass, field
 
+from h5fast._append.exiting import finished_before_exit
 from h5fast._os.drafts import remove_draft
 from h5fast._os.durability import Durability
 from h5fast._os.files import StrPath, is_present, open_to_read, resolve
@@ -24,6 +25,7 @@ class Recovery:
     repairs: list[str]
 
 
+@finished_before_exit()
 def recover(path: StrPath) -> Recovery:
     """Mend what a kill or a power cut left of a Recorder's run, or a killed h5py writer in SWMR mode, at `path`.
 

@@ -45,6 +45,37 @@ def test_exit_while_a_daemon_thread_appends(run, path):
     same(read(path), np.arange(len(read(path))))
 
 
+@pytest.mark.parametrize(
+    "work",
+    [
+        "list(h5fast.follow(path, 'x'))",
+        "h5fast.stitch(path + '.all', [path])",
+        "h5fast.recover(path)",
+        "h5fast.Recorder(path, mode='a', sync_interval=None).close()",
+        "h5fast.Recorder(path, mode='a', sync_interval=None, finish=lambda f: time.sleep(0.05)).close()",
+        "h5fast.caffe.ShardWriter(path + '.txt', {'x': h5fast.Column()}, 'w').close()",
+    ],
+)
+def test_exit_while_a_daemon_thread_is_in_a_file(path, work):
+    with h5fast.Recorder(path, {"x": h5fast.Column((), "i8", chunk_rows=1)}) as run:
+        run["x"].extend(range(5000))
+    code = f"""
+        import h5fast.caffe, warnings
+        warnings.simplefilter("ignore", ResourceWarning)
+        path, busy = sys.argv[1], threading.Event()
+        def repeat():
+            while True:
+                {work}
+                busy.set()
+        threading.Thread(target=repeat, daemon=True).start()
+        busy.wait()
+        time.sleep(float(sys.argv[2]))
+    """
+    for delay in (0.001, 0.004, 0.01, 0.03):
+        assert python(code, path, delay, timeout=20).stderr == ""
+        same(read(path), np.arange(5000))
+
+
 @LIMITS
 def test_loss_at_exit_is_reported(run, path):
     code = """

@@ -11,12 +11,12 @@ import time
 
 import numpy as np
 import pytest
-from support import background, python, stalled
+from support import background, stalled
 from systems import PROC, require
 from writers import LIVE, ROLLING, X, record
 
 import h5fast
-from h5fast import Column, Recorder, follow
+from h5fast import Recorder, follow
 
 
 def open_files(folder):
@@ -209,23 +209,6 @@ def test_poll_reports_a_damaged_file_in_the_end(path, monkeypatch):
     with pytest.raises(OSError, match="not an HDF5 file"):
         for _ in range(5):
             follower.poll()
-
-
-@pytest.mark.parametrize("work", ["list(h5fast.follow(path, 'x'))", "h5fast.stitch(path + '.all', [path])"])
-def test_a_daemon_thread_that_reads_does_not_hang_the_exit(path, work):
-    record(path, range(5000), streams={"x": Column((), "i8", chunk_rows=1)})
-    code = f"""
-        path, busy = sys.argv[1], threading.Event()
-        def watch():
-            while True:
-                {work}
-                busy.set()
-        threading.Thread(target=watch, daemon=True).start()
-        busy.wait()
-        time.sleep(0.01)
-    """
-    for _ in range(4):
-        assert python(code, path, timeout=20).stderr == ""
 
 
 def test_an_exit_handler_may_follow(path):
