@@ -1,5 +1,6 @@
 """Drives buffers: workers, the flush timer, and closing, whether by the user, a finalizer or the exit."""
 
+import contextlib
 import logging
 import threading
 import time
@@ -227,7 +228,8 @@ class Lease:
             if phil._is_owned() or self.pipeline.store.is_busy_here():
                 abandon_on_a_thread(self.pipeline)
             else:
-                self.pipeline.abandon()
+                with contextlib.suppress(SystemExit), finished_before_exit():  # or else the exit closes it
+                    self.pipeline.abandon()
             warnings.warn(f"{self.pipeline.what} was not closed", ResourceWarning, stacklevel=2)
 
 

@@ -8,7 +8,7 @@ import atexit
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import h5py
 from h5py import h5f, h5fd, h5p
@@ -24,18 +24,19 @@ class Overlay(Pages):
 
     def open(self, name: str, mode: str, libver: int = h5f.LIBVER_V110) -> h5py.File:
         """Open as HDF5, with `mode` "r", "r+" or "w". `name` is only what the file calls itself."""
-        access = access_list(libver)
-        access.set_fileobj_driver(h5fd.fileobj_driver, self)
-        self.superblock_at, self.opened_in_process = -1, os.getpid()
-        if mode == "w":
-            creation = h5p.create(h5p.FILE_CREATE)
-            creation.set_obj_track_times(False)
-            if libver == h5f.LIBVER_V110:
-                creation.set_file_space_strategy(h5f.FSPACE_STRATEGY_AGGR, False, 1)  # see `may_align`
-            file = h5f.create(os.fsencode(name), h5f.ACC_TRUNC, fcpl=creation, fapl=access)
-            h5f.flush(file)  # or a link would find an empty file here, and make it anew
-        else:
-            file = h5f.open(os.fsencode(name), h5f.ACC_RDONLY if mode == "r" else h5f.ACC_RDWR, access)
+        # The list refers to this object too, so no fork may find it open: see `_close_inherited`.
+        with phil, closing(access_list(libver)) as access:
+            access.set_fileobj_driver(h5fd.fileobj_driver, self)
+            self.superblock_at, self.opened_in_process = -1, os.getpid()
+            if mode == "w":
+                creation = h5p.create(h5p.FILE_CREATE)
+                creation.set_obj_track_times(False)
+                if libver == h5f.LIBVER_V110:
+                    creation.set_file_space_strategy(h5f.FSPACE_STRATEGY_AGGR, False, 1)  # see `may_align`
+                file = h5f.create(os.fsencode(name), h5f.ACC_TRUNC, fcpl=creation, fapl=access)
+                h5f.flush(file)  # or a link would find an empty file here, and make it anew
+            else:
+                file = h5f.open(os.fsencode(name), h5f.ACC_RDONLY if mode == "r" else h5f.ACC_RDWR, access)
         self.superblock_at = file.get_create_plist().get_userblock()
         return h5py.File(file)
 

@@ -53,6 +53,7 @@ def test_exit_while_a_daemon_thread_appends(run, path):
         "h5fast.recover(path)",
         "h5fast.Recorder(path, mode='a', sync_interval=None).close()",
         "h5fast.Recorder(path, mode='a', sync_interval=None, finish=lambda f: time.sleep(0.05)).close()",
+        "h5fast.Recorder(path, mode='a', sync_interval=None, finish=lambda f: time.sleep(0.05))",
         "h5fast.caffe.ShardWriter(path + '.txt', {'x': h5fast.Column()}, 'w').close()",
     ],
 )
