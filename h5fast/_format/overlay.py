@@ -6,12 +6,13 @@ Writing through one cannot fail for lack of disk space, or be cut short by a kil
 
 import atexit
 import errno
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 import h5py
-from h5py import h5f, h5fd, h5p
+from h5py import h5d, h5f, h5fd, h5p
 from h5py._objects import phil
 
 from h5fast._core import Pages, file_object
@@ -70,6 +71,10 @@ def _close_inherited() -> None:
             if isinstance(overlay, Overlay) and overlay.opened_in_process != os.getpid():
                 overlay.fd = -1  # the child cannot read a file that its parent writes
                 h5py.File(file).close()
+        # A virtual dataset's creation list holds a copy of its file's access list. HDF5 1.10 cannot enumerate lists.
+        for each in gc.get_objects():
+            if type(each) is h5p.PropDCID and each.valid and each.get_layout() == h5d.VIRTUAL:
+                each.close()
 
 
 system.at_fork(after_in_child=lambda: atexit.register(_close_inherited))

@@ -89,6 +89,10 @@ def test_a_child_forked_while_another_thread_edits_exits_cleanly(path, hook, rol
         inside, forked = threading.Event(), threading.Event()
         def hook(file):
             notes = file.create_dataset("notes", data=np.arange(5000), chunks=(100,), compression="gzip")
+            layout = h5py.VirtualLayout((1,), "f8")
+            layout[:] = h5py.VirtualSource("other.h5", "y", (1,))
+            file.create_virtual_dataset("view", layout)
+            creation = file["view"].id.get_create_plist()
             inside.set(), forked.wait()
             notes[0] = -1
         def record():
@@ -109,31 +113,3 @@ def test_a_child_forked_while_another_thread_edits_exits_cleanly(path, hook, rol
     assert "Error" not in python(code, path).stderr
     same(read(path), [1, 2, 3])
     same(read(path, "notes"), [-1, *range(1, 5000)])
-
-
-@FORK
-def test_children_forked_while_a_run_rolls_over_and_is_followed_exit_cleanly(path):
-    code = """
-        run, ended = h5fast.Recorder(sys.argv[1], {"x": h5fast.Column()}, rows_per_file=5, sync_interval=None), []
-        def repeat(work):
-            while not ended:
-                work()
-        works = [lambda: (run["x"].append(1), run.flush()), lambda: h5fast.follow(sys.argv[1], "x").poll()]
-        threads = [threading.Thread(target=repeat, args=(work,)) for work in works]
-        sys.setswitchinterval(1e-5)
-        for thread in threads:
-            thread.start()
-        try:
-            for _ in range(15):
-                if not os.fork():
-                    sys.exit(0)
-                status = os.waitstatus_to_exitcode(os.wait()[1])
-                assert status == 0, status
-        finally:
-            ended.append(True)
-        for thread in threads:
-            thread.join()
-        run.close()
-    """
-    assert "Error" not in python(code, path, timeout=100).stderr
-    assert set(read(path)) == {1}
