@@ -24,6 +24,11 @@ class Space:
 
 PAGE: int
 
+@final
+class h5py_unlocked:
+    def __enter__(self) -> None: ...
+    def __exit__(self, kind: object, error: object, traceback: object) -> None: ...
+
 class Pages:
     fd: int
     size: int

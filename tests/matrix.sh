@@ -17,7 +17,7 @@ trap 'rm -rf "$work"' EXIT
 system=/usr/bin/python3  # builds the one wheel, so that it fits Debian's packages
 runners=(pytest pytest-timeout pytest-xdist hypothesis)
 # The tests whose outcome depends on the release of h5py, HDF5 or numpy. Campaigns, signals and the command do not.
-version_bound=(tests/{append,core,format,record,repair,runs,values} tests/os/test_forks.py tests/stress/test_model.py)
+version_bound=(tests/{append,core,format,record,repair,runs,values} tests/os/test_{forks,threads}.py tests/stress/test_model.py)
 # The tests that run the most compiled code in the least time.
 compiled=(tests/{append,core,values} tests/stress/test_model.py)
 

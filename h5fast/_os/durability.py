@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from h5fast._os import device
-from h5fast._os.waiting import h5py_unlocked
 
 
 class Durability:
@@ -36,8 +35,7 @@ class Durability:
         if not self.active:
             return
         try:
-            with h5py_unlocked():
-                function(argument)
+            function(argument)
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.EMFILE, errno.ENFILE):  # it did not get as far as the device
                 raise

@@ -12,10 +12,9 @@ from h5py._objects import phil
 
 from h5fast._append.store import Store
 from h5fast._append.threads import start_thread
-from h5fast._core import Queue, Sink, WorkerSignals
+from h5fast._core import Queue, Sink, WorkerSignals, h5py_unlocked
 from h5fast._os.durability import Durability
 from h5fast._os.signals import signals_deferred
-from h5fast._os.waiting import h5py_unlocked
 from h5fast._runs.open_file import OpenFile
 from h5fast._runs.open_stream import OpenStream
 from h5fast._runs.write_behind import STEP, WriteBehind

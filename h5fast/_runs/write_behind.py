@@ -11,10 +11,10 @@ from io import FileIO
 from queue import SimpleQueue
 
 from h5fast._append.threads import start_thread
+from h5fast._core import h5py_unlocked
 from h5fast._os import device
 from h5fast._os.durability import Durability
 from h5fast._os.files import open_to_read
-from h5fast._os.waiting import h5py_unlocked
 
 STEP = 2**23  # bytes written between two steps
 WINDOW = 2**27  # how much of the file's end stays cached, so that no step waits for what it has just started

@@ -37,7 +37,6 @@ from h5py._objects import phil
 from isal import isal_zlib
 
 from h5fast._errors import BufferFullError, DatasetFullError
-from h5fast._os.waiting import h5py_unlocked
 from h5fast._values.chunk import Chunk, payloads, unfiltered_rows
 
 cnp.import_array()
@@ -46,6 +45,7 @@ cnp.import_array()
 include "sys/system.pxi"
 include "sys/hdf5_api.pxi"
 include "sys/hdf5.pxi"
+include "sys/waiting.pxi"
 include "sys/space.pxi"
 include "sys/pages.pxi"
 include "sys/lookup3.pxi"

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -106,6 +107,16 @@ static int os_caches_large_pieces(int fd) {
 }
 
 static void os_yield(void) { sched_yield(); }
+
+static unsigned os_hdf5_mutex_depth(const void *mutex) {
+    const struct { /* HDF5's H5TS_mutex_t */
+        pthread_t owner;
+        pthread_mutex_t guard;
+        pthread_cond_t freed;
+        unsigned depth;
+    } *parts = mutex;
+    return parts->depth;
+}
 
 static void* os_find_symbol(const char* library, const char* name) {
     void* handle = dlopen(library, RTLD_NOW);

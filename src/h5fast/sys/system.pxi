@@ -26,5 +26,7 @@ cdef extern from *:
     bint os_caches_large_pieces(int fd) nogil
     # Lets another thread have this processor, if one is waiting for it.
     void os_yield() nogil
+    # How many times this thread, which holds it, has taken the mutex of a thread-safe HDF5 before 1.14.
+    unsigned os_hdf5_mutex_depth(const void* mutex) nogil
     # `name` in a shared library or in one that it depends on, else NULL. The library stays loaded.
     void* os_find_symbol(const char* library, const char* name) nogil

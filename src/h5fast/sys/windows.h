@@ -150,6 +150,8 @@ static int os_caches_large_pieces(int fd) {
 
 static void os_yield(void) { SwitchToThread(); }
 
+static unsigned os_hdf5_mutex_depth(const void *mutex) { return ((const CRITICAL_SECTION *)mutex)->RecursionCount; }
+
 /* GetProcAddress looks in one module only, so this follows its imports, `depth` levels down. Each is
    identified by an address that the loader bound, since two libraries in a process may share a name. */
 static FARPROC find_export(HMODULE module, const char* name, int depth) {
