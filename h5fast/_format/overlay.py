@@ -60,7 +60,7 @@ class Overlay(Pages):
         return bytes(self.get(0, self.size))
 
 
-def _close_inherited() -> None:
+def _close_inherited(first_own_list: int) -> None:
     """A thread that had an overlay open at a fork does not exist in the child.
 
     HDF5 would close that file as the child ends, through Python, and crash because Python is gone by then.
@@ -73,8 +73,10 @@ def _close_inherited() -> None:
                 h5py.File(file).close()
         # A virtual dataset's creation list holds a copy of its file's access list. HDF5 1.10 cannot enumerate lists.
         for each in gc.get_objects():
-            if type(each) is h5p.PropDCID and each.valid and each.get_layout() == h5d.VIRTUAL:
+            is_inherited_list = type(each) is h5p.PropDCID and each.id < first_own_list
+            if is_inherited_list and each.valid and each.get_layout() == h5d.VIRTUAL:
                 each.close()
 
 
-system.at_fork(after_in_child=lambda: atexit.register(_close_inherited))
+# HDF5 numbers its lists in the order in which they are made.
+system.at_fork(after_in_child=lambda: atexit.register(_close_inherited, h5p.create(h5p.DATASET_CREATE).id))

@@ -73,7 +73,8 @@ def test_exit_while_a_daemon_thread_is_in_a_file(path, work):
         time.sleep(float(sys.argv[2]))
     """
     for delay in (0.001, 0.004, 0.01, 0.03):
-        assert python(code, path, delay, timeout=20).stderr == ""
+        stderr = python(code, path, delay, timeout=20).stderr
+        assert not stderr, stderr
         same(read(path), np.arange(5000))
 
 

@@ -5,6 +5,8 @@ import pytest
 from support import python, read, same
 from systems import FORK
 
+import h5fast
+
 
 @FORK
 def test_a_forked_child_harms_nothing(run, path):
@@ -105,11 +107,17 @@ def test_a_child_forked_while_another_thread_edits_exits_cleanly(path, hook, rol
         threading.Thread(target=record).start()
         inside.wait()
         if not os.fork():
+            forgotten = h5fast.Recorder(sys.argv[1] + ".child", {{"x": h5fast.Column()}}, rows_per_file=2)
+            forgotten["x"].extend(range(7))
+            forgotten.flush()
             sys.exit(0)
         status = os.waitstatus_to_exitcode(os.wait()[1])
         forked.set()
         assert status == 0, status
     """
-    assert "Error" not in python(code, path).stderr
+    stderr = python(code, path).stderr
+    assert "Error" not in stderr and "could not close" not in stderr
+    assert h5fast.recover(f"{path}.child").repairs == []
     same(read(path), [1, 2, 3])
+    same(read(f"{path}.child"), range(7))
     same(read(path, "notes"), [-1, *range(1, 5000)])
