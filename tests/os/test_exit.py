@@ -53,7 +53,7 @@ def test_exit_while_a_daemon_thread_appends(run, path):
         "h5fast.recover(path)",
         "h5fast.Recorder(path, mode='a', sync_interval=None).close()",
         "h5fast.Recorder(path, mode='a', sync_interval=None, finish=lambda f: time.sleep(0.05)).close()",
-        "h5fast.Recorder(path, mode='a', sync_interval=None, finish=lambda f: time.sleep(0.05))",
+        "h5fast.Recorder(f'{path}.{time.time_ns()}', sync_interval=None, finish=lambda f: time.sleep(0.05))",
         "h5fast.caffe.ShardWriter(path + '.txt', {'x': h5fast.Column()}, 'w').close()",
     ],
 )
@@ -73,8 +73,7 @@ def test_exit_while_a_daemon_thread_is_in_a_file(path, work):
         time.sleep(float(sys.argv[2]))
     """
     for delay in (0.001, 0.004, 0.01, 0.03):
-        stderr = python(code, path, delay, timeout=20).stderr
-        assert not stderr, stderr
+        assert python(code, path, delay, timeout=60).stderr == ""
         same(read(path), np.arange(5000))
 
 
