@@ -128,8 +128,9 @@ class LiveFile(OpenFile):
 
     def refuse_other_handles(self) -> None:
         """HDF5 shares one open file among all handles in a process, and would write its stale cache over an edit."""
+        handle, kinds = self._handle, h5f.OBJ_FILE | h5f.OBJ_GROUP | h5f.OBJ_DATASET
         with phil:
-            if self._handle and h5f.get_obj_count(self._handle, h5f.OBJ_FILE) > 1:
+            if handle and h5f.get_obj_count(handle, kinds) > h5f.get_obj_count(handle, kinds | h5f.OBJ_LOCAL):
                 message = "this process has the file open in h5py too; close that, and watch it with h5fast.follow"
                 raise FileBusyError(errno.EBUSY, message, self.lock.path)
 
@@ -150,10 +151,13 @@ class LiveFile(OpenFile):
             os.dup2(scratch.fileno(), self._handle.get_vfd_handle(), inheritable=False)
 
     def close(self) -> None:
-        """What the file holds must be trimmed, and on the device: a closed file has no checkpoints."""
-        was_attached = self.is_attached
+        """What the file holds must be trimmed, and on the device: a closed file has no checkpoints.
+
+        If the user has a handle on it too, HDF5 closes it only with that, and its recorded end is stale until then.
+        """
+        was_attached, was_open = self.is_attached, self._handle is not None
         self.detach()
-        if was_attached:
+        if was_attached and (self.is_whole or not was_open):
             self._mark_closed()
         self.durability.for_last_steps().sync(self.lock.fd, self.lock.path)
 

@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Sequence
 
+import h5py
 from h5py import h5d, h5f
 from h5py._objects import phil
 
@@ -96,7 +97,7 @@ class OpenFile:
             if handle := self._handle:
                 self.trim()
                 self._handle = None
-                handle.close()
+                h5py.File(handle).close()  # unlike the id's own `close`, this ends others' references to it too
 
     def close(self) -> None:
         """`detach`, for good."""

@@ -1,7 +1,11 @@
 """Whether a file is being written, is closed, or was left open by a writer that died."""
 
 import contextlib
+import os
 from typing import Literal
+
+from h5py import h5f, h5fd
+from h5py._objects import phil
 
 from h5fast._format.blocks import Damage
 from h5fast._format.marker import Marker
@@ -27,7 +31,7 @@ def _state(fd: int, path: str, marker: Marker | None) -> State:
             return "live"
         if not is_open_master and not _is_flagged(fd):
             return "closed"
-        if has_writer(fd):  # plain h5py holds no lock in SWMR mode
+        if has_writer(fd) or _is_written_here(fd):  # plain h5py holds no lock in SWMR mode
             return "live"
     return "dead"
 
@@ -37,6 +41,17 @@ def _is_flagged(fd: int) -> bool:
         return bool(find_superblock(Overlay(fd)).flags)
     except Damage:
         return False
+
+
+def _is_written_here(fd: int) -> bool:
+    """Whether this process's HDF5 has the file open to write. Not every system can tell `has_writer` that."""
+    with phil:
+        return any(
+            file.get_intent() & h5f.ACC_RDWR
+            and file.get_access_plist().get_driver() == h5fd.SEC2
+            and os.path.sameopenfile(file.get_vfd_handle(), fd)
+            for file in h5f.get_obj_ids(types=h5f.OBJ_FILE)
+        )
 
 
 def refuse_live(path: str) -> None:
