@@ -25,7 +25,8 @@ dos() { echo "Z:${1//\//\\}"; }
 # Wine's own C runtime lacks functions that numpy needs, so Microsoft's is used, which comes with Python.
 export WINEPREFIX=$systems/windows/wine WINEDEBUG=-all WINEDLLOVERRIDES='ucrtbase=n;mscoree,mshtml,winedbg.exe='
 export WINEPATH="$(dos "$python");$(dos "$python/Library/bin")" PYTHONPATH=$(dos "$root") LC_ALL=C.UTF-8
-once env WINEDLLOVERRIDES=mscoree,mshtml= wine winecfg -v win10
+# That first session must end: under its services, an open file and its path get different volume numbers.
+once env WINEDLLOVERRIDES=mscoree,mshtml= sh -c 'wine winecfg -v win10 && wineserver --wait'
 
 # A small file system for each worker, for the tests of a full disk.
 disks=$(mktemp -d)
