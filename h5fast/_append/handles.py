@@ -18,13 +18,13 @@ from h5fast._values.layout import Layout
 _spaces: "weakref.WeakValueDictionary[Any, Space]" = weakref.WeakValueDictionary()
 
 
-def _is_plain(file: h5f.FileID) -> bool:
+def is_plain(file: h5f.FileID) -> bool:
     return file.get_access_plist().get_driver() == h5fd.SEC2
 
 
 def space_of(file: h5f.FileID) -> Space | None:
     """The disk space of `file`, shared by all that write to it; None unless it is one plain file."""
-    if not _is_plain(file):
+    if not is_plain(file):
         return None
     space = _spaces.get(file.fileno)
     if space is None:
@@ -58,7 +58,7 @@ class Handles(Store):
             if python_file is not None:
                 status = os.fstat(python_file.fileno())
             else:
-                status = os.stat(file.get_vfd_handle() if _is_plain(file) else file.name)
+                status = os.stat(file.get_vfd_handle() if is_plain(file) else file.name)
             self._guards.append(Guard(status))
         self._files[file.fileno] = file
         return file

@@ -4,9 +4,10 @@ import contextlib
 import os
 from typing import Literal
 
-from h5py import h5f, h5fd
+from h5py import h5f
 from h5py._objects import phil
 
+from h5fast._append.handles import is_plain
 from h5fast._format.blocks import Damage
 from h5fast._format.marker import Marker
 from h5fast._format.overlay import Overlay
@@ -47,9 +48,7 @@ def _is_written_here(fd: int) -> bool:
     """Whether this process's HDF5 has the file open to write. Not every system can tell `has_writer` that."""
     with phil:
         return any(
-            file.get_intent() & h5f.ACC_RDWR
-            and file.get_access_plist().get_driver() == h5fd.SEC2
-            and os.path.sameopenfile(file.get_vfd_handle(), fd)
+            file.get_intent() & h5f.ACC_RDWR and is_plain(file) and os.path.sameopenfile(file.get_vfd_handle(), fd)
             for file in h5f.get_obj_ids(types=h5f.OBJ_FILE)
         )
 
