@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import python, read, same
 from systems import FORK, LIMITS, WINDOWS
+from writers import record
 
 import h5fast
 
@@ -58,8 +59,7 @@ def test_exit_while_a_daemon_thread_appends(run, path):
     ],
 )
 def test_exit_while_a_daemon_thread_is_in_a_file(path, work):
-    with h5fast.Recorder(path, {"x": h5fast.Column((), "i8", chunk_rows=1)}) as run:
-        run["x"].extend(range(5000))
+    record(path, range(5000), streams={"x": h5fast.Column((), "i8", chunk_rows=1)})
     code = f"""
         import h5fast.caffe, warnings
         warnings.simplefilter("ignore", ResourceWarning)
@@ -73,7 +73,7 @@ def test_exit_while_a_daemon_thread_is_in_a_file(path, work):
         time.sleep(float(sys.argv[2]))
     """
     for delay in (0.001, 0.004, 0.01, 0.03):
-        assert python(code, path, delay, timeout=60).stderr == ""
+        assert python(code, path, delay, timeout=20).stderr == ""
         same(read(path), np.arange(5000))
 
 
