@@ -14,6 +14,8 @@ from h5fast._record.recover import Recovery, recover
 from h5fast._record.stitch import stitch
 from h5fast._values.chunk import Chunk
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Appender",
     "BufferFullError",
