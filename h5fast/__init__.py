@@ -4,10 +4,11 @@ import sys as _sys
 
 from h5fast import _pickles, caffe, dask
 from h5fast._append.appender import Appender, TableAppender
-from h5fast._append.columns import Column, create_dataset
-from h5fast._append.dataset import Dataset
-from h5fast._append.file import File
+from h5fast._append.columns import Column
 from h5fast._errors import BufferFullError, DatasetFullError, FileBusyError, WriterLostError
+from h5fast._file.dataset import Dataset
+from h5fast._file.file import File
+from h5fast._file.growable import create_dataset
 from h5fast._record.follow import Follower, follow
 from h5fast._record.recorder import Recorder
 from h5fast._record.recover import Recovery, recover

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import h5py
-from h5py._objects import phil
 
 from h5fast._append.handles import Handles
 from h5fast._append.options import Options
@@ -13,6 +12,7 @@ from h5fast._append.pytables import mark_indexes_dirty
 from h5fast._append.stream import Stream
 from h5fast._core import AppendMethods, Buffer, Sink, compiled_methods
 from h5fast._description import cannot_grow, describe
+from h5fast._h5py import phil
 
 _Self = TypeVar("_Self", bound="_Appending")
 

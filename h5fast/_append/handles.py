@@ -8,10 +8,10 @@ from typing import Any
 
 import h5py
 from h5py import h5f, h5fd, h5i, h5r
-from h5py._objects import phil
 
 from h5fast._append.store import Store
 from h5fast._core import Slab, Space, file_object, flush_file, refuse_after_failure
+from h5fast._h5py import phil
 from h5fast._os.forks import Guard
 from h5fast._values.layout import Layout
 

@@ -8,14 +8,13 @@ import warnings
 from collections.abc import Sequence
 from queue import Empty, SimpleQueue
 
-from h5py._objects import phil
-
 from h5fast._append.exiting import finished_before_exit
 from h5fast._append.options import Options
 from h5fast._append.store import Store
 from h5fast._append.stream import Stream
 from h5fast._append.threads import abandon_on_a_thread, start_thread, still_open
 from h5fast._core import Buffer, WorkerSignals
+from h5fast._h5py import phil
 
 _log = logging.getLogger("h5fast")
 

@@ -13,10 +13,10 @@ from contextlib import closing, contextmanager
 
 import h5py
 from h5py import h5d, h5f, h5fd, h5p
-from h5py._objects import phil
 
 from h5fast._core import Pages, file_object
 from h5fast._format.access import access_list
+from h5fast._h5py import phil
 from h5fast._os.system import system
 
 

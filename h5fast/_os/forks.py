@@ -10,8 +10,7 @@ import os
 import tempfile
 import weakref
 
-from h5py._objects import phil
-
+from h5fast._h5py import phil
 from h5fast._os.system import system
 
 _guards: "weakref.WeakSet[Guard]" = weakref.WeakSet()

@@ -7,9 +7,8 @@ import os
 import warnings
 from collections.abc import Callable
 
-from h5py._objects import phil
-
 from h5fast._errors import FileBusyError
+from h5fast._h5py import phil
 from h5fast._os.files import exists, is_at, open_file, open_to_read, remove
 from h5fast._os.forks import Guard
 from h5fast._os.parking import newest, settle

@@ -9,10 +9,10 @@ import importlib
 
 import h5py
 from h5py import h5z
-from h5py._objects import phil
 
 from h5fast._core import TailSlab
 from h5fast._description import describe, filters_of
+from h5fast._h5py import phil
 from h5fast._repair.plan import Plan
 from h5fast._values.filter_pipeline import FilterPipeline
 

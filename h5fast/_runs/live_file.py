@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Sequence
 
 from h5py import h5d, h5f
-from h5py._objects import phil
 
 from h5fast._core import LiveSlab, Progress, Slab, TailSlab, open_in_swmr, refuse_after_failure
 from h5fast._errors import FileBusyError
@@ -15,6 +14,7 @@ from h5fast._format.access import access_list
 from h5fast._format.journal import commit
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import JOURNALLED, OPEN_IN_SWMR, find_superblock
+from h5fast._h5py import phil
 from h5fast._os.drafts import put_file
 from h5fast._os.durability import Durability
 from h5fast._os.files import is_at, truncate, write_at

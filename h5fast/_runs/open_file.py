@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import h5py
 from h5py import h5d, h5f
-from h5py._objects import phil
 
 from h5fast._core import Slab, Space, flush_file
 from h5fast._format.access import access_list
+from h5fast._h5py import phil
 from h5fast._os.durability import Durability
 from h5fast._os.files import is_deleted
 from h5fast._os.locks import Lock

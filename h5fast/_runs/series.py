@@ -3,9 +3,8 @@
 import sys
 from collections.abc import Sequence
 
-from h5py._objects import phil
-
 from h5fast._core import PAGE, Sink
+from h5fast._h5py import phil
 from h5fast._os.durability import Durability
 from h5fast._runs.open_file import OpenFile
 from h5fast._runs.open_stream import OpenStream

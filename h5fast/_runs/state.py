@@ -5,13 +5,13 @@ import os
 from typing import Literal
 
 from h5py import h5f
-from h5py._objects import phil
 
 from h5fast._append.handles import is_plain
 from h5fast._format.blocks import Damage
 from h5fast._format.marker import Marker
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
+from h5fast._h5py import phil
 from h5fast._os.files import is_at, open_to_read
 from h5fast._os.locks import Lock, busy, has_writer, is_edited, is_live
 from h5fast._runs.reading import Reader

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from queue import Empty, SimpleQueue
 
 import h5py
-from h5py._objects import phil
 
 from h5fast._append.store import Store
 from h5fast._append.threads import start_thread
 from h5fast._core import Queue, Sink, WorkerSignals, h5py_unlocked
+from h5fast._h5py import phil
 from h5fast._os.durability import Durability
 from h5fast._os.signals import signals_deferred
 from h5fast._runs.open_file import OpenFile

@@ -30,13 +30,13 @@ from queue import Empty, SimpleQueue
 from threading import get_ident
 from time import monotonic, sleep
 
-import h5py.defs
+import h5py
 import numpy as np
 from h5py import h5s, h5t, h5z
-from h5py._objects import phil
 from isal import isal_zlib
 
 from h5fast._errors import BufferFullError, DatasetFullError
+from h5fast._h5py import LIBRARY, phil
 from h5fast._values.chunk import Chunk, payloads, unfiltered_rows
 
 cnp.import_array()

@@ -31,7 +31,7 @@ ctypedef void (*IsalInit)(IsalStream*) noexcept nogil
 ctypedef int (*IsalDeflate)(IsalStream*) noexcept nogil
 ctypedef int (*ZlibCompress)(char*, unsigned long*, const char*, unsigned long, int) noexcept nogil
 
-cdef ZlibCompress zlib_compress = <ZlibCompress>find_symbol(h5py.defs.__file__, "compress2")
+cdef ZlibCompress zlib_compress = <ZlibCompress>find_symbol(LIBRARY, "compress2")
 
 
 cdef class Zlib(Stage):

@@ -12,7 +12,7 @@ cdef void* find_symbol(str library, str name) except? NULL:
 
 
 cdef int bind(void* slot, str name) except -1:
-    cdef void* address = find_symbol(h5py.defs.__file__, name)
+    cdef void* address = find_symbol(LIBRARY, name)
     if not address:
         raise ImportError(f"h5fast needs {name}, which h5py's HDF5 {h5py.version.hdf5_version} lacks")
     (<void**>slot)[0] = address

@@ -7,12 +7,12 @@ ctypedef herr_t (*MutexAcquire)(unsigned, uint32_t*) noexcept nogil  # HDF5's bo
 ctypedef herr_t (*MutexRelease)(unsigned*) noexcept nogil
 ctypedef herr_t (*MutexStep)(void*) noexcept nogil
 
-cdef MutexAcquire mutex_acquire = <MutexAcquire>find_symbol(h5py.defs.__file__, "H5TSmutex_acquire")
-cdef MutexRelease mutex_release = <MutexRelease>find_symbol(h5py.defs.__file__, "H5TSmutex_release")
+cdef MutexAcquire mutex_acquire = <MutexAcquire>find_symbol(LIBRARY, "H5TSmutex_acquire")
+cdef MutexRelease mutex_release = <MutexRelease>find_symbol(LIBRARY, "H5TSmutex_release")
 # Before 1.14 there are only these inner ones. The mutex is the first member of `H5_g`.
-cdef MutexStep old_mutex_lock = <MutexStep>find_symbol(h5py.defs.__file__, "H5TS_mutex_lock")
-cdef MutexStep old_mutex_unlock = <MutexStep>find_symbol(h5py.defs.__file__, "H5TS_mutex_unlock")
-cdef void* old_mutex = find_symbol(h5py.defs.__file__, "H5_g")
+cdef MutexStep old_mutex_lock = <MutexStep>find_symbol(LIBRARY, "H5TS_mutex_lock")
+cdef MutexStep old_mutex_unlock = <MutexStep>find_symbol(LIBRARY, "H5TS_mutex_unlock")
+cdef void* old_mutex = find_symbol(LIBRARY, "H5_g")
 
 
 cdef unsigned leave_hdf5_mutex() noexcept nogil:

@@ -6,12 +6,12 @@ from typing import Any, Protocol
 
 import h5py
 from h5py import h5i
-from h5py._objects import phil
 
 from h5fast._append.handles import space_of
 from h5fast._append.pytables import mark_indexes_dirty
 from h5fast._core import HyperslabWriter, RowWriter, Slab, flush_checked, shape_of
 from h5fast._description import Description, check_open, checked_axis, describe, filters_of
+from h5fast._h5py import phil
 from h5fast._values.chunk import Chunk
 
 

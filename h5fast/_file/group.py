@@ -1,23 +1,14 @@
-"""`File`: an h5py file that hands out h5fast's datasets, and finds those that a loop writes to quickly.
-
-Every object is made as h5py makes it, and then given the class from here that extends its own.
-"""
+"""`Group`: hands out h5fast's datasets, and finds those that a loop writes to quickly."""
 
 from functools import cached_property
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import h5py
 from h5py import h5d, h5f, h5g, h5i, h5o
-from h5py._objects import phil
 
-from h5fast._append.dataset import Dataset
-from h5fast._core import FlushOnRelease, HeldDataset, flush_checked
-
-# Debian's h5py lives under another name, and `h5py._hl.dims` would be a second copy of this module there.
-_dims = import_module("..dims", h5py.Dataset.__module__)
-DimensionManager: Any = _dims.DimensionManager
-DimensionProxy: Any = _dims.DimensionProxy
+from h5fast._core import FlushOnRelease, HeldDataset
+from h5fast._file.dataset import Dataset
+from h5fast._h5py import DimensionManager, DimensionProxy, phil
 
 MOST_HELD = 64  # each has a chunk cache of its own
 
@@ -41,7 +32,7 @@ class _Origin:
         self.held: dict[tuple[int, str | bytes], _Held | None] = {}
 
     def adopt(self, found: Any) -> Any:
-        if (extended := _EXTENDED.get(type(found))) is not None:
+        if (extended := EXTENDED.get(type(found))) is not None:
             found.__class__ = extended
             found._origin = self
         return found
@@ -149,33 +140,9 @@ class Group(h5py.Group):
         return self._origin.adopt(super().require_dataset(*args, **options))
 
     @property
-    def file(self) -> "File":
+    def file(self) -> Any:
         """Return a File instance associated with this object"""
         return self._origin.adopt(super().file)
-
-
-class File(Group, h5py.File):
-    """An `h5py.File`, with the same arguments. Every dataset that it or its groups hand out is an `h5fast.Dataset`."""
-
-    def flush(self) -> None:
-        """Flush the file, as h5py does. After a write to it has failed, rows may be gone, so this raises."""
-        flush_checked(self._id, super().flush)
-
-    def close(self) -> None:
-        """Close the file. All open objects become invalid"""
-        self._origin.release()
-        super().close()
-
-    @property
-    def swmr_mode(self) -> bool:
-        """Controls single-writer multiple-reader mode"""
-        return super().swmr_mode
-
-    @swmr_mode.setter
-    def swmr_mode(self, value: bool) -> None:
-        # HDF5 reopens every open dataset here, and older releases fail on one that is open twice.
-        self._origin.release()
-        _H5PY_FILE.swmr_mode.fset(self, value)
 
 
 class _Dimensions(DimensionManager):
@@ -199,9 +166,8 @@ class _Dimension(DimensionProxy):
 
 
 # Taken now, as a program may go on to replace `h5py.File` by ours.
-_H5PY_FILE, _H5PY_GROUP, _H5PY_DATASET = h5py.File, h5py.Group, h5py.Dataset
-_EXTENDED: dict[type, type] = {
-    h5py.File: File,
+_H5PY_GROUP, _H5PY_DATASET = h5py.Group, h5py.Dataset
+EXTENDED: dict[type, type] = {
     h5py.Group: Group,
     h5py.Dataset: Dataset,
     DimensionManager: _Dimensions,

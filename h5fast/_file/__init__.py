@@ -1,0 +1,1 @@
+"""The drop-in: `File`, and the groups and datasets that it hands out."""
