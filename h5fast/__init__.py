@@ -9,10 +9,10 @@ from h5fast._errors import BufferFullError, DatasetFullError, FileBusyError, Wri
 from h5fast._file.dataset import Dataset
 from h5fast._file.file import File
 from h5fast._file.growable import create_dataset
-from h5fast._record.follow import Follower, follow
-from h5fast._record.recorder import Recorder
-from h5fast._record.recover import Recovery, recover
-from h5fast._record.stitch import stitch
+from h5fast._parts.stitch import stitch
+from h5fast._read.follow import Follower, follow
+from h5fast._run.recorder import Recorder
+from h5fast._run.recover import Recovery, recover
 from h5fast._values.chunk import Chunk
 
 __version__ = "0.2.0"

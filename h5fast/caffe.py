@@ -17,9 +17,9 @@ from h5fast._arguments import one_of, optional_count, sync_seconds
 from h5fast._core import compiled_methods
 from h5fast._os.durability import Durability
 from h5fast._os.files import StrPath
-from h5fast._runs.models import Models
-from h5fast._runs.shards import Shards
-from h5fast._runs.streams import Streams
+from h5fast._run.models import Models
+from h5fast._run.shards import Shards
+from h5fast._run.streams import Streams
 
 __all__ = ["ShardWriter"]
 

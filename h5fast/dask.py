@@ -15,9 +15,9 @@ from h5fast._append.columns import Column, create, memory_file
 from h5fast._format.marker import Marker, join
 from h5fast._os.durability import Durability
 from h5fast._os.files import StrPath, exists, remove, rename, resolve
-from h5fast._record.stitch import stitch
-from h5fast._runs.part_names import part_name, parts_in, refuse_long_name, split_name
-from h5fast._runs.write_behind import WriteBehind
+from h5fast._parts.stitch import stitch
+from h5fast._read.part_names import part_name, parts_in, refuse_long_name, split_name
+from h5fast._run.write_behind import WriteBehind
 
 __all__ = ["to_hdf5"]
 

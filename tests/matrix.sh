@@ -89,7 +89,7 @@ for target in "$@"; do
         install "$(wheel "$work/builder/bin/python")" 'numpy<2' "${runners[@]}"
         for minor in {9..15}; do
             install --only-binary h5py "h5py==3.$minor.*"
-            suite tests/file/test_dataset.py tests/append/test_create_dataset.py tests/format tests/record/test_stitch.py tests/os/test_{forks,threads}.py
+            suite tests/file/test_dataset.py tests/append/test_create_dataset.py tests/format tests/parts/test_stitch.py tests/os/test_{forks,threads}.py
         done
         ;;
     3.*)

@@ -15,10 +15,10 @@ from h5fast._cli.info import info
 from h5fast._cli.record import record
 from h5fast._cli.terminal import ERRORS, complain, error_text, prepare_streams, silence
 from h5fast._os.files import is_present, resolve
-from h5fast._record.recover import recover
-from h5fast._record.stitch import stitch
+from h5fast._parts.stitch import stitch
+from h5fast._read.reading import Reader
 from h5fast._repair.survey import survey
-from h5fast._runs.reading import Reader
+from h5fast._run.recover import recover
 
 
 class _Parser(argparse.ArgumentParser):

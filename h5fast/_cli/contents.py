@@ -13,11 +13,11 @@ from h5py import h5l
 from h5fast._cli.terminal import ERRORS, error_text
 from h5fast._description import Description, filters_of
 from h5fast._format.marker import Marker, read_marker
-from h5fast._runs.links import measurable
-from h5fast._runs.parts import count_parts, part_path
-from h5fast._runs.reading import Reader
-from h5fast._runs.state import State, state_of
-from h5fast._runs.virtual import mapped_rows
+from h5fast._read.links import measurable
+from h5fast._read.parts import count_parts, part_path
+from h5fast._read.reading import Reader
+from h5fast._read.sources import mapped_rows
+from h5fast._read.state import State, state_of
 from h5fast._values.conventions import time_dtype
 
 PATIENCE_SECONDS = 5.0  # a look at a live file can meet an edit, or a block halfway through its write

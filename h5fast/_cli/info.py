@@ -11,7 +11,7 @@ from h5fast._cli.terminal import ERRORS, complain, error_text, size_text
 from h5fast._cli.verify import verify
 from h5fast._errors import FileBusyError
 from h5fast._os.files import is_present, resolve
-from h5fast._record.recover import examine
+from h5fast._run.recover import examine
 
 _STATES = {"live": "live", "closed": "closed", "dead": "needs recovery"}
 

@@ -10,7 +10,7 @@ from h5fast._append.columns import Column, bytes_of_row
 from h5fast._cli.piping import pump
 from h5fast._cli.terminal import StatusLine, complain, size_text
 from h5fast._os.system import system
-from h5fast._record.recorder import Recorder
+from h5fast._run.recorder import Recorder
 
 _RECORDER_OPTIONS = ("flush_interval", "sync_interval", "fsync", "rows_per_file", "bytes_per_file")
 

@@ -15,9 +15,9 @@ from h5fast._cli.crashes import now_reading
 from h5fast._cli.terminal import ERRORS, StatusLine, error_text, size_text
 from h5fast._description import filters_of
 from h5fast._format.marker import Marker, join, read_marker
-from h5fast._runs.blocks import Block, blocks, tiles
-from h5fast._runs.links import Place, arrive, leads_out
-from h5fast._runs.reading import Reader
+from h5fast._read.blocks import Block, blocks, tiles
+from h5fast._read.links import Place, arrive, leads_out
+from h5fast._read.reading import Reader
 from h5fast._values.layout import MOST_AXES
 
 BAR_WIDTH = 30

@@ -54,7 +54,7 @@ def test_interrupts_at_any_instant(run, path):
 @pytest.mark.parametrize("writer", ["h5fast.Recorder", "h5fast.caffe.ShardWriter"])
 def test_a_signal_waits_for_a_rollover(path, writer):
     code = f"""
-        from h5fast._runs.live_file import LiveFile, OpenFile
+        from h5fast._run.live_file import LiveFile, OpenFile
         options = dict(threads=0, flush_interval=None) if "Recorder" in "{writer}" else dict()
         part = LiveFile if options else OpenFile
         with {writer}(sys.argv[1], dict(x=h5fast.Column()), rows_per_file=2, sync_interval=None, **options) as owner:

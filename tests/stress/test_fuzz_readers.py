@@ -13,15 +13,15 @@ from support import python
 
 import h5fast
 from h5fast import Column
-from h5fast._runs import blocks
+from h5fast._read import blocks
 
 ROUNDS = int(os.environ.get("H5FAST_FUZZ_ROUNDS", 100))
 COLUMNS = {"n": Column((), "i8", compression="gzip", chunk_rows=8), "note": Column((), str, chunk_rows=16)}
 
 
 def test_any_index_gives_its_rows_or_an_error(path, tmp_path, monkeypatch):
-    monkeypatch.setattr("h5fast._record.follow.RETRY_SECONDS", 0)
-    monkeypatch.setattr("h5fast._record.follow.POLL_SECONDS", 0)
+    monkeypatch.setattr("h5fast._read.follow.RETRY_SECONDS", 0)
+    monkeypatch.setattr("h5fast._read.follow.POLL_SECONDS", 0)
     with h5fast.Recorder(path, {"x": Column((), bytes)}) as run:
         run["x"].extend([b"ab", b"cd", b"ef", b"gh"])
     dice = random.Random(0)

@@ -1,0 +1,110 @@
+"""Masters: files whose virtual datasets show several parts as one."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+
+import h5py
+import numpy as np
+from h5py import h5d, h5p, h5s
+
+from h5fast._format.marker import Marker
+from h5fast._format.overlay import Overlay
+from h5fast._parts.tree import copy_tree
+from h5fast._read.sources import virtual_names
+from h5fast._values.conventions import FILL_VALUE
+
+# A reader keeps each part open, and past its limit on open files, often 1,024, reads the rest as fill.
+MANY_PARTS = 500
+
+Hook = Callable[[h5py.File], object]
+Parts = Sequence[tuple[str, Mapping[str, int]]]  # each part's path from the master, and its datasets' rows
+# For each dataset: a creation list that maps the first parts, how many those are, and their rows.
+Mappings = dict[str, tuple[h5p.PropDCID, int, int]]
+
+
+def master_image(
+    model: h5py.File,
+    path: str,
+    marker: Marker,
+    parts: Parts,
+    interleave: bool = False,
+    mappings: Mappings | None = None,
+    own: Mapping[str, Callable[[h5py.File], h5py.Dataset]] | None = None,
+) -> bytes:
+    """A master for `path`, with the metadata of `model` and the marker's datasets made virtual.
+
+    `model` lies in the folder of the first part. `mappings` keeps the work for the next call, with more parts.
+    `own` has a function for each dataset that the master stores itself, which makes it with no name.
+    """
+    overlay, folder = Overlay(), os.path.dirname(parts[0][0]) if parts else ""
+    joined = dict.fromkeys(name for name in marker.all_datasets() if name in model)
+    # The model's own virtual datasets name their sources from its folder, so from another they are read through it.
+    relayed = [name for name in virtual_names(model) if name not in joined] if folder else []
+
+    def make(name: str) -> h5py.Dataset:
+        if own and name in own:
+            return own[name](master)
+        if name in joined:
+            creation, space = _map_rows({} if mappings is None else mappings, model[name], name, parts, interleave)
+        else:
+            creation = _creation(model[name])
+            space = h5s.create_simple(model[name].shape)
+            _map(creation, space, parts[0][0], name, space)
+        return h5py.Dataset(h5d.create(master.id, None, model[name].id.get_type().copy(), space, dcpl=creation))
+
+    with overlay.open(path, "w") as master:
+        copy_tree(model, master, [*relayed, *joined], make, folder)
+        marker.store(master)
+    return overlay.image()
+
+
+def _creation(model: h5py.Dataset) -> h5p.PropDCID:
+    creation = h5p.create(h5p.DATASET_CREATE)
+    creation.set_layout(h5d.VIRTUAL)
+    creation.set_obj_track_times(False)
+    creation.set_attr_creation_order(model.id.get_create_plist().get_attr_creation_order())
+    # The fill value is what a missing part reads as.
+    if FILL_VALUE in model.attrs and model.dtype.kind in "iufcb":
+        creation.set_fill_value(np.array(model.fillvalue, model.dtype))
+    elif model.dtype.kind == "f":
+        creation.set_fill_value(np.array(np.nan, model.dtype))
+    return creation
+
+
+def _map_rows(
+    mappings: Mappings, model: h5py.Dataset, name: str, parts: Parts, interleave: bool
+) -> tuple[h5p.PropDCID, h5s.SpaceID]:
+    """A creation list that maps the rows of every part, and the space of them all."""
+    dims = model.shape[1:]
+    zeros, ones = (0,) * len(dims), (1,) * len(dims)
+    creation, done, start = mappings.pop(name) if name in mappings else (_creation(model), 0, 0)
+    space = h5s.create_simple((start + sum(rows.get(name, 0) for _, rows in parts[done:]), *dims))
+    for turn, (file, rows) in enumerate(parts[done:], done):
+        if not (count := rows.get(name, 0)):
+            continue
+        if interleave:
+            space.select_hyperslab((turn, *zeros), (count, *ones), (len(parts), *ones), (1, *dims))
+        else:
+            space.select_hyperslab((start, *zeros), (1, *ones), block=(count, *dims))
+        # With all of the source selected, a part that is too short raises instead of being padded.
+        _map(creation, space, file, name, h5s.create_simple((count, *dims)))
+        start += count
+    space.select_all()
+    mappings[name] = creation, len(parts), start
+    return creation, space
+
+
+def _map(creation: h5p.PropDCID, space: h5s.SpaceID, file: str, name: str, source: h5s.SpaceID) -> None:
+    creation.set_virtual(
+        space, os.fsencode(file).replace(b"%", b"%%"), f"/{name}".encode().replace(b"%", b"%%"), source
+    )
+
+
+def warn_of_many_parts(path: str, count: int) -> None:
+    warnings.warn(
+        f"{path} has {count} parts. A reader whose limit on open files (ulimit -n) is below the number of "
+        "parts silently gets fill values for the rest; make the parts larger",
+        RuntimeWarning,
+        stacklevel=4,
+    )

@@ -1,0 +1,69 @@
+"""The other files that virtual datasets read."""
+
+import errno
+import functools
+import math
+import os
+from collections.abc import Callable, Sequence
+
+import h5py
+from h5py import h5p
+
+from h5fast._os.files import is_present
+from h5fast._read.reading import Reader, naming_errors
+
+
+def source_files(path: str) -> list[str]:
+    """Every file that the virtual datasets in `path` read, through other masters too."""
+    if not is_present(path):
+        return []
+    with Reader(path) as reader, reader.look() as file:
+        return sources_of(file, path)
+
+
+def sources_of(file: h5py.File, path: str) -> list[str]:
+    """`source_files`, for a file that is open."""
+    found = dict.fromkeys([path, *_sources(file, path)])
+    pending = list(found)[1:]
+    for source in pending:
+        if is_present(source):
+            with naming_errors(source), Reader(source) as reader, reader.look() as other:
+                more = [each for each in dict.fromkeys(_sources(other, source)) if each not in found]
+            found |= dict.fromkeys(more)
+            pending += more
+    return pending
+
+
+def virtual_names(file: h5py.File) -> list[str]:
+    names: list[str] = []
+    file.visititems(lambda name, member: names.append(name) if getattr(member, "is_virtual", False) else None)
+    return names
+
+
+def _sources(file: h5py.File, path: str) -> list[str]:
+    names = [source for dataset in virtual_names(file) for source, _ in mapped_rows(file[dataset])]
+    return [os.path.normpath(os.path.join(os.path.dirname(path), name)) for name in names]
+
+
+def mapped_rows(dataset: h5py.Dataset) -> list[tuple[str, Callable[[], int]]]:
+    """The other files that a virtual dataset reads, each with a function that gives how many rows it takes from it."""
+    creation = dataset.id.get_create_plist()
+    found: list[tuple[str, Callable[[], int]]] = []
+    for index in range(creation.get_virtual_count()):
+        try:
+            name = creation.get_virtual_filename(index)
+        except UnicodeDecodeError as error:
+            name = os.fsdecode(bytes(error.object))
+        if name != "." and "%b" not in name.replace("%%", ""):
+            found.append((name.replace("%%", "%"), functools.partial(_rows_in_mapping, creation, index)))
+    return found
+
+
+def _rows_in_mapping(creation: h5p.PropDCID, index: int) -> int:
+    space = creation.get_virtual_vspace(index)
+    return space.get_select_npoints() // math.prod(space.shape[1:])
+
+
+def missing_parts(path: str, missing: Sequence[str]) -> FileNotFoundError:
+    names = ", ".join(os.path.basename(each) for each in missing)
+    return FileNotFoundError(errno.ENOENT, f"{path} lacks {names}, whose rows read as fill values", missing[0])

@@ -1,0 +1,65 @@
+"""Whether a file is being written, is closed, or was left open by a writer that died."""
+
+import contextlib
+import os
+from typing import Literal
+
+from h5py import h5f
+
+from h5fast._append.handles import is_plain
+from h5fast._format.blocks import Damage
+from h5fast._format.marker import Marker
+from h5fast._format.overlay import Overlay
+from h5fast._format.superblock import find_superblock
+from h5fast._h5py import phil
+from h5fast._os.files import is_at, open_to_read
+from h5fast._os.locks import Lock, busy, has_writer, is_edited, is_live
+from h5fast._read.reading import Reader
+
+State = Literal["live", "closed", "dead"]
+
+
+def state_of(reader: Reader, marker: Marker | None) -> State:
+    """The state now of the file that `reader` has open, and in which it has found `marker`."""
+    return _state(reader.fd, reader.path, marker)
+
+
+def _state(fd: int, path: str, marker: Marker | None) -> State:
+    is_open_master = marker is not None and marker.open
+    for _ in range(2):  # a writer can come or go between two probes, so a death must be seen twice
+        # Its writer lets go of a master only after a new one has taken its name.
+        if is_live(fd) or is_edited(fd) or (is_open_master and not is_at(fd, path)):
+            return "live"
+        if not is_open_master and not _is_flagged(fd):
+            return "closed"
+        if has_writer(fd) or _is_written_here(fd):  # plain h5py holds no lock in SWMR mode
+            return "live"
+    return "dead"
+
+
+def _is_flagged(fd: int) -> bool:
+    try:
+        return bool(find_superblock(Overlay(fd)).flags)
+    except Damage:
+        return False
+
+
+def _is_written_here(fd: int) -> bool:
+    """Whether this process's HDF5 has the file open to write. Not every system can tell `has_writer` that."""
+    with phil:
+        return any(
+            file.get_intent() & h5f.ACC_RDWR and is_plain(file) and os.path.sameopenfile(file.get_vfd_handle(), fd)
+            for file in h5f.get_obj_ids(types=h5f.OBJ_FILE)
+        )
+
+
+def refuse_live(path: str) -> None:
+    """Raise FileBusyError if any program is writing the file, if there is one. Call this before opening it to write."""
+    with contextlib.suppress(FileNotFoundError), open_to_read(path) as file:
+        if _state(file.fileno(), path, None) == "live":
+            raise busy(path)
+
+
+def lock_unless_live(path: str, *, writer: bool) -> Lock:
+    refuse_live(path)
+    return Lock(path, writer=writer)

@@ -1,4 +1,0 @@
-"""The public faces of runs: `Recorder`, `follow`, `recover` and `stitch`.
-
-Imports `_runs` and below.
-"""

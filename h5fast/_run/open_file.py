@@ -1,0 +1,104 @@
+"""A file that h5fast owns, with HDF5's handle on it and a slab for each dataset that takes rows."""
+
+import errno
+import os
+from collections.abc import Sequence
+
+import h5py
+from h5py import h5d, h5f
+
+from h5fast._core import Slab, Space, flush_file
+from h5fast._format.access import access_list
+from h5fast._h5py import phil
+from h5fast._os.durability import Durability
+from h5fast._os.files import is_deleted
+from h5fast._os.locks import Lock
+from h5fast._run.open_stream import OpenStream
+
+
+class OpenFile:
+    """Takes over `lock`. This class writes in HDF5's ordinary way, so the file is whole only once it is closed.
+
+    `rows` has the length of each dataset whose stream has left the file.
+    """
+
+    def __init__(self, lock: Lock, durability: Durability) -> None:
+        self.lock, self.durability = lock, durability
+        self.rows: dict[str, int] = {}
+        self.is_attached = False
+        self._handle: h5f.FileID | None = None
+        self._slabs: dict[OpenStream, list[Slab]] = {}
+
+    def attach(self, streams: Sequence[OpenStream]) -> None:
+        """Have HDF5 open the file, and lead the sinks of `streams` into it."""
+        with phil:
+            try:
+                if streams:
+                    self._space = Space(self.lock.fd, self.lock.path)
+                    self.lock.exclude_readers()
+                    self._handle = self._open()
+                for stream in streams:
+                    slabs = self._slabs[stream] = []
+                    for path in stream.columns:
+                        slabs.append(self._slab(stream, len(slabs), path, h5d.open(self._handle, path.encode())))
+                    stream.sink.bind(slabs)
+            except BaseException:
+                self.detach()
+                raise
+            self.is_attached = True
+
+    def _open(self) -> h5f.FileID:
+        return h5f.open(os.fsencode(self.lock.path), h5f.ACC_RDWR, access_list(h5f.LIBVER_EARLIEST))
+
+    def _slab(self, stream: OpenStream, column: int, path: str, dataset: h5d.DatasetID) -> Slab:
+        return Slab(stream.layouts[path], dataset, self._handle, self._space)
+
+    def size(self) -> int:
+        return self._handle.get_filesize() if self._handle else os.fstat(self.lock.fd).st_size
+
+    def refuse_if_deleted(self) -> None:
+        if is_deleted(self.lock.fd, self.lock.path):
+            message = "the file was deleted or replaced while it was being written, and its rows are gone with it"
+            raise FileNotFoundError(errno.ENOENT, message, self.lock.path)
+
+    def flush(self) -> None:
+        """Needs h5py's lock, as do `seal` and `release_stream`."""
+        if self._handle:
+            flush_file(self._handle, f"flushing {self.lock.path!r}")
+            for slabs in self._slabs.values():
+                for slab in slabs:
+                    slab.flushed()
+
+    def seal(self, stream: OpenStream) -> None:
+        """Leave the datasets of `stream` as they are to stay. This may fail, and more rows may yet follow."""
+        self.flush()
+
+    def release_stream(self, stream: OpenStream) -> None:
+        stream.sink.bind(())
+        for path, slab in zip(stream.columns, self._slabs.pop(stream, ()), strict=False):
+            self.rows[path] = slab.dataset.shape[0]
+            slab.dataset.close()
+
+    def sync(self) -> None:
+        """Bring what is written to the device, where it is of use before the file is closed."""
+
+    def trim(self) -> None:
+        """Make the file as long as HDF5 has allocated, and give back the space that was reserved past that."""
+        with phil:
+            if self._handle:
+                self._space.release(self.size())
+
+    def detach(self) -> None:
+        """Have HDF5 close the file, and keep the lock. May be called again."""
+        with phil:
+            self.is_attached = False
+            for stream in list(self._slabs):
+                self.release_stream(stream)
+            if handle := self._handle:
+                self.trim()
+                self._handle = None
+                h5py.File(handle).close()  # unlike the id's own `close`, this ends others' references to it too
+
+    def close(self) -> None:
+        """`detach`, for good."""
+        self.detach()
