@@ -10,13 +10,13 @@ from h5py import h5a, h5o, h5s, h5t
 
 def mark_indexes_dirty(dataset: h5py.Dataset) -> None:
     """If `dataset` is an indexed table, have queries scan it until someone calls `reindex_dirty`."""
-    if dataset.id.get_type().get_class() != h5t.COMPOUND or not _has_class(dataset, "TABLE"):
+    if dataset.id.get_type().get_class() != h5t.COMPOUND or not has_class(dataset, "TABLE"):
         return
     if dataset.name is None or dataset.file.mode == "r":
         return
 
     def mark(_: str, member: Any) -> None:
-        if isinstance(member, h5py.Group) and _has_class(member, "INDEX"):
+        if isinstance(member, h5py.Group) and has_class(member, "INDEX"):
             if "DIRTY" not in member.attrs:
                 h5a.create(member.id, b"DIRTY", h5t.STD_B8LE, h5s.create(h5s.SCALAR))  # PyTables' bool
             member.attrs.modify("DIRTY", np.uint8(1))
@@ -28,7 +28,7 @@ def mark_indexes_dirty(dataset: h5py.Dataset) -> None:
             indexes.visititems(mark)
 
 
-def _has_class(member: Any, name: str) -> bool:
+def has_class(member: Any, name: str) -> bool:
     found = member.attrs.get("CLASS")
     return isinstance(found, str | bytes) and found in (name, name.encode())
 

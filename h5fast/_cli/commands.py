@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from h5fast._cli.contents import contents_of
-from h5fast._cli.crashes import CrashError, in_child, now_reading
+from h5fast._cli.crashes import PATIENCE_SECONDS, CrashError, in_child, now_reading
 from h5fast._cli.info import info
 from h5fast._cli.record import record
 from h5fast._cli.terminal import ERRORS, complain, error_text, prepare_streams, silence
@@ -87,6 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("stitch", _stitch, "join files through virtual datasets")
     add("parts", nargs="+")
     add("--interleave", action="store_true", help="take a row from each part in turn")
+    add("--block-rows", type=int, metavar="ROWS", help="interleave, with this many rows from each part in turn")
     return parser
 
 
@@ -99,7 +100,7 @@ def _recover(args: argparse.Namespace) -> int:
 
 
 def _stitch(args: argparse.Namespace) -> int:
-    stitch(args.path, args.parts, interleave=args.interleave)
+    stitch(args.path, args.parts, interleave=args.interleave if args.block_rows is None else args.block_rows)
     return 0
 
 
@@ -123,7 +124,7 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _look_over(paths: list[str]) -> int:
-    """Read the metadata of each file and of its parts in turn, only to see whether HDF5 crashes."""
+    """Read the metadata of each file and of its parts in turn, only to see whether HDF5 crashes or hangs."""
     paths = [resolve(path) for path in paths]
     for path in paths:
         now_reading(path)
@@ -142,10 +143,11 @@ def _run_apart(args: argparse.Namespace) -> int:
             in_child(_look_over, [args.path])
         return _run(args)
     try:
-        return in_child(_run, args)
+        # To copy a large dataset of metadata is one call of HDF5.
+        return in_child(_run, args, patience=PATIENCE_SECONDS * (10 if args.run is _stitch else 1))
     except CrashError as crash:
         if not crash.reading:  # find the file to blame, by crashing on it again
-            in_child(_look_over, [*getattr(args, "parts", ()), args.path])
+            in_child(_look_over, [*getattr(args, "parts", ()), args.path], patience=PATIENCE_SECONDS / 3)
         raise
 
 
@@ -155,7 +157,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _run_apart(args)
     except CrashError as crash:
-        complain(f"{crash.reading or args.path}: HDF5 crashed while reading it ({crash}), so it is probably corrupt")
+        complain(f"{crash.reading or args.path}: {crash}, so it is probably corrupt")
         return 1
     except KeyboardInterrupt:
         return 130

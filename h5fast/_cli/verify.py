@@ -11,7 +11,7 @@ import numpy as np
 from h5py import h5a, h5l, h5s, h5t, h5z
 
 from h5fast._cli.contents import Contents, Problem, Problems, contents_of, objects
-from h5fast._cli.crashes import now_reading
+from h5fast._cli.crashes import decoding, now_reading
 from h5fast._cli.terminal import ERRORS, StatusLine, error_text, size_text
 from h5fast._description import filters_of
 from h5fast._format.marker import Marker, join, read_marker
@@ -138,8 +138,10 @@ class _Verifier:
         bad: list[list[int]] = []  # ranges of rows
         cause = ""
         for block in _stored_blocks(dataset):
+            count = math.prod(side.stop - side.start for side in block) * item_bytes
             try:
-                _read(dataset, block)
+                with decoding(max(count, math.prod(dataset.chunks or ()) * item_bytes)):
+                    _read(dataset, block)
             except ERRORS as error:
                 if absent := [each for each in filters_of(dataset) if not h5z.filter_avail(each.number)]:
                     raise OSError(
@@ -149,7 +151,6 @@ class _Verifier:
                     raise
                 cause = cause or error_text(error)
                 bad += _unreadable_rows(dataset, block)
-            count = math.prod(side.stop - side.start for side in block) * item_bytes
             self.bytes_read += count
             self.bar.advance(count)
         self.bar.done = goal

@@ -13,7 +13,7 @@ import numpy as np
 ATTRIBUTE = "h5fast"
 FORMAT = 2
 SUPPLEMENT_BYTES = 4000
-_OPTIONAL = ("ragged", "starts")
+_OPTIONAL = ("ragged", "starts", "parts")
 _OF_MASTERS = ("stem", "suffix", "mapped", "begun", "open", "replaces")
 
 
@@ -29,6 +29,7 @@ class Marker:
     # For the path of each ragged column: the path of its index, and "array", "text" or "bytes".
     ragged: dict[str, list[str]] = field(default_factory=dict)
     starts: dict[str, int] = field(default_factory=dict)  # in a part: each ragged column's values in earlier parts
+    parts: dict[str, str] = field(default_factory=dict)  # in a stitched master: the identity of each part
 
     # Only for the master of a run that rolls over:
     stem: str = ""

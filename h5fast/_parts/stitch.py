@@ -5,21 +5,27 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from h5fast._append.exiting import finished_before_exit
+from h5fast._arguments import whole_number
 from h5fast._os.drafts import Draft
 from h5fast._os.durability import Durability
 from h5fast._os.files import StrPath, exists, is_present, resolve
 from h5fast._os.locks import claim
-from h5fast._parts.stitch_parts import check_turns, closed_part, datasets_of, lengths_in, streams_to_join
+from h5fast._parts.stitch_choice import streams_to_join
+from h5fast._parts.stitch_parts import check_turns, closed_part, datasets_of, measure
+from h5fast._parts.stitch_pytables import update_table
 from h5fast._parts.stitch_ragged import makers_of_stored, store_ragged
 from h5fast._parts.virtual import MANY_PARTS, master_image, warn_of_many_parts
 from h5fast._read.reading import Reader
 from h5fast._read.sources import missing_parts, source_files
 
 
-def stitch(path: StrPath, parts: Iterable[StrPath], *, interleave: bool = False) -> None:
-    """Write at `path` a file that shows `parts` as one, end to end or row by row in turn.
+def stitch(path: StrPath, parts: Iterable[StrPath], *, interleave: bool | int = False) -> None:
+    """Write at `path` a file that shows `parts` as one, end to end or in turn.
 
+    With `interleave=True` it takes one row from each part in turn, and with a number that many rows.
     It holds the first part's metadata, and refers to the parts by their paths from itself. Of
     existing files it replaces only one that `stitch` made. It and its parts end up on the device.
     """
@@ -28,25 +34,32 @@ def stitch(path: StrPath, parts: Iterable[StrPath], *, interleave: bool = False)
     path, files = resolve(path), [resolve(part) for part in parts]
     if not files:
         raise ValueError("expected at least one part")
+    is_flag = interleave is None or isinstance(interleave, bool | np.bool_)
+    block = int(bool(interleave)) if is_flag else whole_number("interleave", interleave, 0)
     with finished_before_exit():  # a call of its own, so that h5py's objects are freed in here too
-        _stitch(path, files, bool(interleave) and len(files) > 1)
+        _stitch(path, files, block if len(files) > 1 else 0)
 
 
-def _stitch(path: str, files: list[str], interleave: bool) -> None:
+def _stitch(path: str, files: list[str], interleave: int) -> None:
+    """`interleave` is the rows of one turn, or 0 for end to end."""
     needed = _files_needed(path, files)
     if len(needed) >= MANY_PARTS:
         warn_of_many_parts(path, len(needed))
-    marker, doubts = streams_to_join(files)
+    marker, doubts = streams_to_join(files, bool(interleave))
+    relative = [os.path.relpath(file, os.path.dirname(path)) for file in files]
     with closed_part(files[0]) as first:
         model = datasets_of(first, marker)
-        lengths = [lengths_in(file, marker, model, doubts) for file in files]
+        lengths = []
+        for file, name in zip(files, relative, strict=True):
+            rows, marker.parts[name] = measure(file, marker, model, doubts)
+            lengths.append(rows)
         if interleave:
-            check_turns(files, lengths, marker)
+            check_turns(files, lengths, marker, interleave)
         for doubt in doubts.values():
             warnings.warn(doubt, RuntimeWarning, stacklevel=3)
-        relative = [os.path.relpath(file, os.path.dirname(path)) for file in files]
-        stored = makers_of_stored(marker, model, lengths, interleave)
-        image = master_image(first, path, marker, list(zip(relative, lengths, strict=True)), interleave, own=stored)
+        stored = makers_of_stored(marker, model, lengths, bool(interleave))
+        shown = list(zip(relative, lengths, strict=True))
+        image = master_image(first, path, marker, shown, interleave, own=stored, finish=update_table)
     with _may_replace(path) as replace:
         draft, durability = Draft(path, image, writer=False), Durability()
         with draft, draft.or_drop():

@@ -55,20 +55,35 @@ def _make(model: h5py.Dataset, rows: int, master: h5py.File) -> h5py.Dataset:
     return h5py.Dataset(h5d.create(master.id, None, file_type, h5s.create_simple((rows, *dims)), dcpl=creation))
 
 
-def store_ragged(draft: Draft, marker: Marker, files: list[str], interleave: bool) -> None:
-    """Fill in the master, a step at a time, so that memory stays bounded."""
+def store_ragged(draft: Draft, marker: Marker, files: list[str], interleave: int) -> None:
+    """Fill in the master, a few steps at a time, so that memory stays bounded."""
+    if not (columns := _values_by_index(marker)):
+        return
     filled: dict[str, int] = {}
-    for index, values in _values_by_index(marker).items():
-        for step in (_in_turn if interleave else _end_to_end)(files, index, values):
-            overlay = Overlay(draft.fd)  # HDF5 itself never meets a full disk
-            with overlay.open(draft.target, "r+") as master:
-                for name, rows in step.items():
-                    start = filled.get(name, 0)
-                    filled[name] = start + len(rows)
-                    master[name][start : filled[name]] = rows
-            for page, content in overlay.pages.items():
-                write_at(draft.fd, page * PAGE, content)
-            truncate(draft.fd, overlay.size)
+    for steps in _gathered(_in_turn(files, columns, interleave) if interleave else _end_to_end(files, columns)):
+        overlay = Overlay(draft.fd)  # HDF5 itself never meets a full disk
+        with overlay.open(draft.target, "r+") as master:
+            for name, pieces in steps.items():
+                rows, start = np.concatenate(pieces), filled.get(name, 0)
+                filled[name] = start + len(rows)
+                master[name][start : filled[name]] = rows
+        for page, content in overlay.pages.items():
+            write_at(draft.fd, page * PAGE, content)
+        truncate(draft.fd, overlay.size)
+
+
+def _gathered(steps: Iterator[Step]) -> Iterator[dict[str, list[NDArray[Any]]]]:
+    """`steps`, about a block's worth at a time. Opening the master for each would cost more than writing it."""
+    gathered: dict[str, list[NDArray[Any]]] = {}
+    size = 0
+    for step in steps:
+        for name, rows in step.items():
+            gathered.setdefault(name, []).append(rows)
+            size += rows.nbytes
+        if size >= BLOCK_BYTES:
+            yield gathered
+            gathered, size = {}, 0
+    yield gathered
 
 
 @dataclass
@@ -96,37 +111,58 @@ class _Part:
 
 
 @contextlib.contextmanager
-def _open(path: str, index: str, values: list[str]) -> Iterator[_Part]:
+def _open(path: str) -> Iterator[Callable[[str, list[str]], _Part]]:
+    """A function that finds an index, and the values that share it, in the part at `path`."""
     with h5py.File(path, "r") as file:  # not through an overlay, as the part may be a master itself
-        marker = read_marker(file)
-        start = marker.starts.get(values[0], 0) if marker else 0
-        yield _Part(file[index], {name: file[name] for name in values}, start)
+        starts = marker.starts if (marker := read_marker(file)) else {}
+        yield lambda index, values: _Part(file[index], {name: file[name] for name in values}, starts.get(values[0], 0))
 
 
-def _end_to_end(files: list[str], index: str, values: list[str]) -> Iterator[Step]:
-    earlier = 0
+def _end_to_end(files: list[str], columns: dict[str, list[str]]) -> Iterator[Step]:
+    earlier = dict.fromkeys(columns, 0)
     for path in files:
-        with _open(path, index, values) as part:
-            for start in range(0, len(part.index) or 1, STEP_ROWS):
-                yield {index: part.bounds(start, start + STEP_ROWS)[1:] + earlier}
-            earlier += len(part.values[values[0]])
+        with _open(path) as find:
+            for index, values in columns.items():
+                part = find(index, values)
+                for start in range(0, len(part.index) or 1, STEP_ROWS):
+                    yield {index: part.bounds(start, start + STEP_ROWS)[1:] + earlier[index]}
+                earlier[index] += len(part.values[values[0]])
 
 
-def _in_turn(files: list[str], index: str, values: list[str]) -> Iterator[Step]:
+def _in_turn(files: list[str], columns: dict[str, list[str]], block: int) -> Iterator[Step]:
     with contextlib.ExitStack() as stack:
-        parts = [stack.enter_context(_open(path, index, values)) for path in files]
-        value_bytes = sum(math.prod(each.shape[1:]) * each.dtype.itemsize for each in parts[0].values.values())
-        turn = earlier = 0
-        while turn < len(parts[0].index):
-            bounds = [part.bounds(turn, turn + max(1, STEP_ROWS // len(parts))) for part in parts]
-            weight = sum(np.pad(each - each[0], (0, len(bounds[0]) - len(each)), "edge") for each in bounds)
-            turns = max(1, int(np.searchsorted(weight, BLOCK_BYTES // value_bytes, "right")) - 1)
-            bounds = [each[: turns + 1] for each in bounds]
-            ends = [(each - each[0]).tolist() for each in bounds]
-            rows = [(n, own[i], own[i + 1]) for i in range(turns) for n, own in enumerate(ends) if i + 1 < len(own)]
-            step = {index: earlier + np.cumsum([high - low for _, low, high in rows])}
-            for name in values:
-                read = [read_rows(part.values[name], *each[[0, -1]]) for part, each in zip(parts, bounds, strict=True)]
-                step[name] = np.concatenate([read[n][low:high] for n, low, high in rows])
-            yield step
-            turn, earlier = turn + turns, int(step[index][-1])
+        finders = [stack.enter_context(_open(path)) for path in files]
+        for index, values in columns.items():
+            parts = [find(index, values) for find in finders]
+            total = sum(len(part.index) for part in parts)
+            row, earlier, reach = 0, 0, STEP_ROWS
+            while row < total:
+                step = _next_rows(parts, np.arange(row, min(total, row + reach)), block, index, earlier)
+                yield step
+                row, earlier = row + len(step[index]), int(step[index][-1])
+                reach = min(STEP_ROWS, 2 * len(step[index]))  # large rows make short steps
+
+
+def _next_rows(parts: list[_Part], rows: NDArray[Any], block: int, index: str, earlier: int) -> Step:
+    """As many of the master's `rows` as make a block of values. `earlier` is the number of values before them."""
+    turns, within = np.divmod(rows, block)
+    rounds, owners = np.divmod(turns, len(parts))
+    own_rows = rounds * block + within  # the rows of one part among these follow one another in it
+    lows, highs = np.empty((2, len(rows)), "i8")
+    for number in np.unique(owners):
+        places = np.flatnonzero(owners == number)
+        bounds = parts[number].bounds(int(own_rows[places[0]]), int(own_rows[places[-1]]) + 1)
+        lows[places], highs[places] = bounds[:-1], bounds[1:]
+    ends = np.cumsum(highs - lows)
+    value_bytes = sum(math.prod(each.shape[1:]) * each.dtype.itemsize for each in parts[0].values.values())
+    count = max(1, int(np.searchsorted(ends, BLOCK_BYTES // value_bytes, "right")))
+    step = {index: earlier + ends[:count]}
+    for name in parts[0].values:
+        read, firsts = {}, {}
+        for number in np.unique(owners[:count]).tolist():
+            places = np.flatnonzero(owners[:count] == number)
+            firsts[number] = int(lows[places[0]])
+            read[number] = read_rows(parts[number].values[name], firsts[number], int(highs[places[-1]]))
+        spans = zip(owners[:count].tolist(), lows.tolist(), highs.tolist(), strict=False)
+        step[name] = np.concatenate([read[n][low - firsts[n] : high - firsts[n]] for n, low, high in spans])
+    return step

@@ -28,14 +28,16 @@ def master_image(
     path: str,
     marker: Marker,
     parts: Parts,
-    interleave: bool = False,
+    interleave: int = 0,
     mappings: Mappings | None = None,
     own: Mapping[str, Callable[[h5py.File], h5py.Dataset]] | None = None,
+    finish: Callable[[h5py.Dataset], None] | None = None,
 ) -> bytes:
     """A master for `path`, with the metadata of `model` and the marker's datasets made virtual.
 
     `model` lies in the folder of the first part. `mappings` keeps the work for the next call, with more parts.
     `own` has a function for each dataset that the master stores itself, which makes it with no name.
+    `interleave` is the rows that each part gives in its turn, or 0. `finish` is called with each joined dataset.
     """
     overlay, folder = Overlay(), os.path.dirname(parts[0][0]) if parts else ""
     joined = dict.fromkeys(name for name in marker.all_datasets() if name in model)
@@ -46,7 +48,8 @@ def master_image(
         if own and name in own:
             return own[name](master)
         if name in joined:
-            creation, space = _map_rows({} if mappings is None else mappings, model[name], name, parts, interleave)
+            known, may_grow = {} if mappings is None else mappings, marker.kind == "stitched"
+            creation, space = _map_rows(known, model[name], name, parts, interleave, may_grow)
         else:
             creation = _creation(model[name])
             space = h5s.create_simple(model[name].shape)
@@ -55,6 +58,9 @@ def master_image(
 
     with overlay.open(path, "w") as master:
         copy_tree(model, master, [*relayed, *joined], make, folder)
+        for name in joined:
+            if finish:
+                finish(master[name])
         marker.store(master)
     return overlay.image()
 
@@ -73,9 +79,12 @@ def _creation(model: h5py.Dataset) -> h5p.PropDCID:
 
 
 def _map_rows(
-    mappings: Mappings, model: h5py.Dataset, name: str, parts: Parts, interleave: bool
+    mappings: Mappings, model: h5py.Dataset, name: str, parts: Parts, interleave: int, may_grow: bool
 ) -> tuple[h5p.PropDCID, h5s.SpaceID]:
-    """A creation list that maps the rows of every part, and the space of them all."""
+    """A creation list that maps the rows of every part, and the space of them all.
+
+    Parts that `may_grow` can be resumed without this master being written anew.
+    """
     dims = model.shape[1:]
     zeros, ones = (0,) * len(dims), (1,) * len(dims)
     creation, done, start = mappings.pop(name) if name in mappings else (_creation(model), 0, 0)
@@ -83,12 +92,19 @@ def _map_rows(
     for turn, (file, rows) in enumerate(parts[done:], done):
         if not (count := rows.get(name, 0)):
             continue
+        source = h5s.create_simple((count, *dims))
+        # Each piece is its first row in the part and in the master, its number of blocks, and the rows of one.
+        pieces = [(0, start, 1, count)]
         if interleave:
-            space.select_hyperslab((turn, *zeros), (count, *ones), (len(parts), *ones), (1, *dims))
-        else:
-            space.select_hyperslab((start, *zeros), (1, *ones), block=(count, *dims))
-        # With all of the source selected, a part that is too short raises instead of being padded.
-        _map(creation, space, file, name, h5s.create_simple((count, *dims)))
+            turns, rest = divmod(count, interleave)
+            last = (turns * len(parts) + turn) * interleave
+            pieces = [(0, turn * interleave, turns, interleave), (count - rest, last, 1, rest)]
+        for first, target, number, size in [piece for piece in pieces if piece[2] and piece[3]]:
+            space.select_hyperslab((target, *zeros), (number, *ones), (len(parts) * size, *ones), (size, *dims))
+            # With all of the source selected, a part of any other length raises. Otherwise a short one is padded.
+            if may_grow:
+                source.select_hyperslab((first, *zeros), (1, *ones), block=(number * size, *dims))
+            _map(creation, space, file, name, source)
         start += count
     space.select_all()
     mappings[name] = creation, len(parts), start

@@ -85,12 +85,22 @@ def _in_other_file(file: h5py.File, name: str, keys: Sequence[str] | None) -> Co
         return {None: name}
     extents = {}
     for key in (keys or member) if isinstance(member, h5py.Group) else ():
-        if isinstance(key, str) and (extent := _extent(file, join(name, key))):
+        if (
+            isinstance(key, str)
+            and (extent := _extent(file, path := join(name, key)))
+            and not _is_dimension(file, path)
+        ):
             extents[key] = extent
     if not extents and not (keys and isinstance(member, h5py.Group)):
         raise NoSuchStreamError(f"{file.filename} has no stream {name!r}")
     growing = [key for key, (rows, most) in extents.items() if rows != most or keys]
     return {key: join(name, key) for key in growing or extents}
+
+
+def _is_dimension(file: h5py.File, name: str) -> bool:
+    """netCDF-4 stands a dataset in for a dimension that has no variable. It holds no values, and need not grow."""
+    label = getattr(_member(file, name), "attrs", {}).get("NAME")
+    return isinstance(label, bytes) and label.startswith(b"This is a netCDF dimension but not a netCDF variable")
 
 
 def _member(file: h5py.File, name: str) -> Any:

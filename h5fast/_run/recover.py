@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from h5fast._append.exiting import finished_before_exit
@@ -10,7 +11,9 @@ from h5fast._os.durability import Durability
 from h5fast._os.files import StrPath, is_present, open_to_read, resolve
 from h5fast._os.locks import Lock
 from h5fast._parts.master import Master
+from h5fast._parts.stitch_parts import has_identity
 from h5fast._read.parts import Parts, examine_parts
+from h5fast._read.reading import Reader
 from h5fast._read.sources import mapped_rows, missing_parts, source_files, sources_of
 from h5fast._read.state import refuse_live
 from h5fast._repair.plan import damaged
@@ -88,17 +91,27 @@ def _find(fd: int, path: str) -> _Findings:
 
 
 def _examine_stitched(path: str, master: Survey) -> list[str]:
-    """Check that each part that is there holds the rows which the master takes. Returns those that need repair."""
-    parts: dict[str, Recovery] = {}
+    """Check that each part that is there is the one that the master shows. Returns those that need repair."""
+    shown: dict[str, Counter[str]] = defaultdict(Counter)  # the rows of each dataset, by part
     with master.plan.overlay.open(path, "r") as file:
         for name in (name for name in master.rows if file[name].is_virtual):
             for source, taken in mapped_rows(file[name]):
-                part = os.path.normpath(os.path.join(os.path.dirname(path), source))
-                if part not in parts and part != path and all(map(is_present, [part, *source_files(part)])):
-                    refuse_live(part)
-                    parts[part] = examine(part)
-                if part in parts and (held := parts[part].rows.get(name, 0)) != taken():
-                    raise damaged(path, f"it shows {taken()} rows of {name!r} in {source}, which holds {held}")
+                shown[source][name] += taken()
+    parts: dict[str, Recovery] = {}
+    for source, rows in shown.items():
+        part = os.path.normpath(os.path.join(os.path.dirname(path), source))
+        if part == path or not all(map(is_present, [part, *source_files(part)])):
+            continue
+        refuse_live(part)
+        parts[part] = examine(part)
+        # A master with no identities is from format 2 or earlier, and cannot read a part that has grown.
+        identity = master.marker.parts.get(source) if master.marker else None
+        for name, count in rows.items():
+            if (held := parts[part].rows.get(name, 0)) < count or (held > count and not identity):
+                raise damaged(path, f"it shows {count} rows of {name!r} in {source}, which holds {held}")
+        with Reader(part) as reader, reader.look() as file:
+            if identity and not has_identity(file, rows, identity):
+                raise damaged(path, f"{source} was replaced or rewritten after it was stitched; stitch the parts again")
     return [part for part, found in parts.items() if found.repairs]
 
 

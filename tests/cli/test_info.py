@@ -264,3 +264,17 @@ def test_the_commands_where_processes_are_spawned(path):
         sys.exit(main(sys.argv[1:]))
     """
     assert "Verified" in python(code, "info", path, "--verify").stdout
+
+
+def test_the_commands_end_on_a_heap_that_hdf5_reads_for_ever(path):
+    notes = {f"note{i}": "n" * 40 for i in range(30)}
+    with h5fast.Recorder(path, {"volts": h5fast.Column(attrs={**notes, "units": "V"})}) as run:
+        run["volts"].extend(range(100))
+    content = bytearray(path.read_bytes())
+    heap = content.index(b"GCOL")
+    content[heap + 512 : heap + 1024] = bytes(512)
+    path.write_bytes(content)
+    commands = [[*COMMAND, "info", "--verify", path], [*COMMAND, "recover", path]]
+    for child in [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for command in commands]:
+        with child:
+            assert path.name in child.communicate(timeout=60)[1] and child.returncode == 1

@@ -210,3 +210,97 @@ def test_the_parts_are_on_the_device_before_the_master_has_its_name(path, tmp_pa
     stitch(path, parts)
     expected = [(each, False) for each in (*parts, folder, path)] + [(tmp_path, True)]
     assert calls == [(each.stat().st_ino, published) for each, published in expected]
+
+
+@pytest.mark.parametrize("block", [2, 3, 50])
+@pytest.mark.parametrize("count", [0, 1, 6, 17, 18, 20])
+def test_a_number_interleaves_by_blocks(path, tmp_path, count, block):
+    rows = np.arange(2 * count).reshape(-1, 2)
+    shares = [rows[np.arange(count) // block % 3 == i] for i in range(3)]
+    stitch(path, parts_of(tmp_path, *shares, streams={"x": Column(2, "i8")}), interleave=block)
+    same(read(path), rows)
+    assert h5fast.recover(path) == h5fast.Recovery({"x": count}, [])
+
+
+def test_blocks_that_cannot_have_been_dealt_are_refused(path, tmp_path):
+    parts = parts_of(tmp_path, [0, 1, 4], [2, 3, 5])
+    with pytest.raises(ValueError, match="expected 2 rows in 'x' to interleave, got 3"):
+        stitch(path, parts, interleave=2)
+    for wrong in (-1, 1.5, "yes"):
+        with pytest.raises((TypeError, ValueError), match="interleave"):
+            stitch(path, parts, interleave=wrong)
+
+
+@pytest.mark.parametrize("interleave", [False, True])
+@pytest.mark.parametrize("options", [{}, {"rows_per_file": 1}])
+def test_a_part_may_be_resumed_but_not_replaced(path, tmp_path, interleave, options):
+    parts = parts_of(tmp_path, [1, 2], [3, 4], **options)
+    stitch(path, parts, interleave=interleave)
+    record(parts[0], [7], mode="a", **options)
+    assert read(path).tolist() == ([1, 3, 2, 4] if interleave else [1, 2, 3, 4])
+    assert h5fast.recover(path) == h5fast.Recovery({"x": 4}, [])
+    record(parts[1], [5, 6], mode="w", **options)
+    with pytest.raises(OSError, match=r"1%\.h5 was replaced"):
+        h5fast.recover(path)
+
+
+def test_a_part_of_plain_h5py_may_grow_but_not_be_replaced(path, tmp_path):
+    parts = plain_parts(tmp_path, "i4", "i4")
+    stitch(path, parts)
+    with h5py.File(parts[0], "r+") as file, h5fast.Appender(file["x"]) as appender:
+        appender.append(5)
+    assert (read(path).tolist(), h5fast.recover(path).repairs) == ([0, 0], [])
+    with h5py.File(parts[1], "w") as file:
+        file["x"] = np.array([9], "i4")
+    with pytest.raises(OSError, match=r"part1\.h5 was replaced"):
+        h5fast.recover(path)
+
+
+def test_datasets_that_were_added_to_each_run(path, tmp_path):
+    parts = [tmp_path / "a.h5", tmp_path / "b.h5"]
+    for i, (part, values) in enumerate(zip(parts, ([1, 2], [3, 4]), strict=True)):
+        with h5fast.Recorder(part, {"scan": {"x": Column()}}) as run:
+            run["scan"].extend(x=values)
+        with h5py.File(part, "r+") as file:
+            file["analysis/doubled"], file["scan/flags"] = 2 * file["scan/x"][()], [0, 0]
+            file.create_dataset("events", data=[i] * (3 + i), maxshape=(None,))
+            file["peaks"], file["mask"], file["alias"] = [i] * 5, [1] * 5, file["scan/x"]
+    with pytest.warns(RuntimeWarning, match=r"^\['peaks'\] belong to no stream"):
+        stitch(path, parts)
+    expected = {"analysis/doubled": [2, 4, 6, 8], "scan/flags": [0] * 4, "events": [0] * 3 + [1] * 4}
+    expected |= {"mask": [1] * 5, "alias": [1, 2, 3, 4]}
+    assert {name: read(path, name).tolist() for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("second", "refusal"),
+    [
+        ({}, None),
+        ({"column": "amps"}, "non_index_axes"),
+        ({"sites": "xyy"}, "same categories"),
+        ({"zone": "Asia/Tokyo"}, "info"),
+        ({"format": "fixed"}, "format='table'"),
+    ],
+)
+def test_tables_of_pandas(path, tmp_path, second, refusal):
+    pytest.importorskip("tables")
+    pd = pytest.importorskip("pandas")
+
+    def write(part, start, column="volts", sites="aba", zone="UTC", format="table"):
+        index = pd.date_range("2025-01-01", periods=6, tz=zone)[start : start + 3]
+        frame = pd.DataFrame({column: np.arange(3.0) + start, "n": [1, 2, 3]}, index=index)
+        if format == "table":
+            frame["site"] = pd.Categorical(list(sites))
+        frame.to_hdf(part, key="log", format=format, **{"data_columns": ["n"]} if format == "table" else {})
+        return frame
+
+    parts = [tmp_path / "a.h5", tmp_path / "b.h5"]
+    frames = [write(parts[0], 0, format=second.get("format", "table")), write(parts[1], 3, **second)]
+    if refusal:
+        with pytest.raises(ValueError, match=refusal):
+            stitch(path, parts)
+        return
+    stitch(path, parts)
+    with pd.HDFStore(path, "r") as store:
+        assert store.select("log").to_csv() == pd.concat(frames).to_csv()
+        assert store.select("log", where="n >= 3").to_csv() == pd.concat(frames)[2::3].to_csv()

@@ -166,10 +166,11 @@ def test_ragged_columns_end_to_end(path, tmp_path, short_steps, options):
     same(dumped(tmp_path / "twice.h5", "t/ends", "u8"), np.cumsum(np.arange(70) % 4))
 
 
-@pytest.mark.parametrize("count", [0, 1, 59, 60, 61])
-def test_ragged_columns_interleaved(path, tmp_path, short_steps, count):
-    parts = [record_ragged(tmp_path / f"p{i}.h5", range(i, count, 3), rows_per_file=15) for i in range(3)]
-    stitch(path, parts, interleave=True)
+@pytest.mark.parametrize(("count", "block"), [(0, 1), (1, 1), (59, 1), (60, 1), (61, 1), (61, 4), (61, 25)])
+def test_ragged_columns_interleaved(path, tmp_path, short_steps, count, block):
+    shares = [[n for n in range(count) if n // block % 3 == i] for i in range(3)]
+    parts = [record_ragged(tmp_path / f"p{i}.h5", share, rows_per_file=15) for i, share in enumerate(shares)]
+    stitch(path, parts, interleave=block)
     check_ragged(path, range(count))
 
 

@@ -186,3 +186,13 @@ def test_tiny_chunks_take_little_memory(file, path, shape, chunks):
     """
     assert int(python(code, path).stdout) < 50
     same(np.load(f"{path}.npy"), rows[1:])
+
+
+@pytest.mark.parametrize("length", [None, 3])
+def test_a_netcdf_dimension_with_no_variable_is_no_column(path, length):
+    netcdf = pytest.importorskip("netCDF4")
+    with netcdf.Dataset(path, "w") as file:
+        file.createDimension("sample", length)
+        file.createVariable("depth", "f8", ("sample",))[:] = [1, 2, 3]
+    (batch,) = follow(path, "/", timeout=10)
+    assert {name: rows.tolist() for name, rows in batch.items()} == {"depth": [1, 2, 3]}
