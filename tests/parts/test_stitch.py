@@ -276,7 +276,7 @@ def test_datasets_that_were_added_to_each_run(path, tmp_path):
     ("second", "refusal"),
     [
         ({}, None),
-        ({"column": "amps"}, "non_index_axes"),
+        ({"column": "watts"}, "non_index_axes"),
         ({"sites": "xyy"}, "same categories"),
         ({"zone": "Asia/Tokyo"}, "info"),
         ({"format": "fixed"}, "format='table'"),
