@@ -11,7 +11,7 @@ class BufferFullError(queue.Full):
     """The buffer had no room within ``timeout``. The call took nothing."""
 
 
-class FileBusyError(OSError):
+class FileBusyError(BlockingIOError):
     """A live writer holds the file."""
 
 

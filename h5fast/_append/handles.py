@@ -10,7 +10,7 @@ import h5py
 from h5py import h5f, h5fd, h5i, h5r
 
 from h5fast._append.store import Store
-from h5fast._core import Slab, Space, file_object, flush_file, refuse_after_failure
+from h5fast._core import Slab, Space, closing_regardless, file_object, flush_file, refuse_after_failure
 from h5fast._h5py import phil
 from h5fast._os.forks import Guard
 from h5fast._values.layout import Layout
@@ -82,7 +82,8 @@ class Handles(Store):
                 with contextlib.suppress(OSError, ValueError):  # the first failure has been reported
                     slab.drop_doubtful_rows()
         self.slabs, self._files = [], {}
-        while self._ids:
-            self._ids.pop().close()
+        with closing_regardless():
+            while self._ids:
+                self._ids.pop().close()
         for guard in self._guards:
             guard.end()

@@ -26,6 +26,7 @@ class Closable(Protocol):
 
 
 still_open: dict[Closable, None] = {}  # the exit closes these, in order
+last_at_exit: list[Callable[[], None]] = []  # and then calls these
 _threads: set[threading.Thread] = set()
 _inherited: list[Closable] = []  # never freed, as that would close the parent's ids
 _rescues: set[_thread.LockType] = set()  # each is held by a thread that closes something forgotten
@@ -76,6 +77,8 @@ def _close_all() -> None:
             running.acquire()
             running.release()
         time.sleep(0.001)
+    for step in last_at_exit:
+        step()
     for each in forgotten:
         warnings.warn(f"{each.what} was not closed", ResourceWarning, stacklevel=1)
 

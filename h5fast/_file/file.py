@@ -2,23 +2,17 @@
 
 import h5py
 
-from h5fast._core import flush_checked
+from h5fast._file.commits import CommittingFile
 from h5fast._file.group import EXTENDED, Group
 
-_H5PY_FILE = h5py.File  # taken now, as a program may go on to replace it by ours
 
-
-class File(Group, h5py.File):
+class File(Group, CommittingFile):
     """An `h5py.File`, with the same arguments. Every dataset that it or its groups hand out is an `h5fast.Dataset`."""
 
-    def flush(self) -> None:
-        """Flush the file, as h5py does. After a write to it has failed, rows may be gone, so this raises."""
-        flush_checked(self._id, super().flush)
-
-    def close(self) -> None:
-        """Close the file. All open objects become invalid"""
+    def close(self, discard: bool = False) -> None:
+        """Commit and close. If the changes cannot be written, raise and stay open; `discard` gives them up."""
         self._origin.release()
-        super().close()
+        super().close(discard)
 
     @property
     def swmr_mode(self) -> bool:
@@ -29,7 +23,7 @@ class File(Group, h5py.File):
     def swmr_mode(self, value: bool) -> None:
         # HDF5 reopens every open dataset here, and older releases fail on one that is open twice.
         self._origin.release()
-        _H5PY_FILE.swmr_mode.fset(self, value)
+        CommittingFile.swmr_mode.fset(self, value)  # type: ignore[attr-defined]
 
 
 EXTENDED[h5py.File] = File

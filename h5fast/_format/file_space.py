@@ -1,7 +1,8 @@
 """The settings by which HDF5 manages a file's free space, which matter in files that plain h5py has made."""
 
+from h5fast._core import checksum
 from h5fast._format.blocks import UNDEFINED, Blocks, Damage, is_sound, number, with_number
-from h5fast._format.header import FILE_SPACE, Message, read_header
+from h5fast._format.header import FILE_SPACE, Message, read_header, read_old_message
 from h5fast._format.superblock import Superblock
 
 PAGED = 1  # the strategy
@@ -34,3 +35,24 @@ def stop_keeping_free_space(blocks: Blocks, superblock: Superblock) -> None:
         body = block[: message.offset + 2] + b"\0" + block[message.offset + 3 : -4]
         # This is where the file ended before the list. HDF5 1.10 would allocate from there again, list or no list.
         blocks.rewrite(message.block, with_number(body, message.offset + 21, UNDEFINED))
+
+
+def without_saved_lists(blocks: Blocks, superblock: Superblock) -> tuple[int, bytes, bytes] | None:
+    """For a file with `fs_persist`: where its settings are, their bytes, and those bytes with no list of free space.
+
+    None if they name no list anyway.
+    """
+    if superblock.data[9:11] != b"\x08\x08":
+        raise ValueError('a file with fs_persist and addresses of another size than 8 bytes needs driver="sec2"')
+    if found := _settings(blocks, superblock):
+        (block, message), is_checked = found, True
+    elif message_in_old_header := read_old_message(blocks, superblock.extension, FILE_SPACE, _WHAT):
+        block, message, is_checked = message_in_old_header.data, message_in_old_header, False
+    else:
+        return None
+    # The end of the file before the lists, and then the addresses of twelve lists.
+    start, none = message.offset + 21, UNDEFINED.to_bytes(8, "little") * 13
+    if block[start : start + len(none)] == none:
+        return None
+    shown = block[:start] + none + block[start + len(none) :]
+    return blocks.base + message.block, block, shown[:-4] + checksum(shown[:-4]) if is_checked else shown

@@ -62,6 +62,28 @@ def read_header(blocks: Blocks, address: int, what: str) -> Header | None:
     return header
 
 
+def read_old_message(blocks: Blocks, address: int, kind: int, what: str) -> Message | None:
+    """A message from a header in the older format. That has no checksums, so the message counts as its own block."""
+    if blocks.read(address, 1, what) != b"\x01":
+        return None
+    pending = {address + 16: number(blocks.read(address, 16, what), 8, 4)}
+    seen = set()
+    while pending:
+        at, size = pending.popitem()
+        if at in seen:
+            raise Damage(f"{what} is malformed")
+        seen.add(at)
+        block, offset = blocks.read(at, size, what), 0
+        while offset + 8 <= size:
+            found, data = number(block, offset, 2), block[offset + 8 : offset + 8 + number(block, offset + 2, 2)]
+            if found == kind:
+                return Message(at + offset + 8, 0, data)
+            if found == CONTINUATION:
+                pending[number(data, 0)] = number(data, 8)
+            offset += 8 + len(data)
+    return None
+
+
 @dataclass(frozen=True)
 class Growing:
     """A dataset that has one unlimited axis, and so an extensible array as its index."""

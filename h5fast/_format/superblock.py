@@ -11,7 +11,8 @@ SIZE = 48
 
 OPEN_TO_WRITE = 1
 OPEN_IN_SWMR = 5
-JOURNALLED = 3  # HDF5 allows these flags and never sets them: see journal.py
+JOURNALLED = 3  # in formats 1 and 2, these flags said that the file has a journal; HDF5 never sets them
+_JOURNAL_MARK = 0x83  # in place of the version, as in src/h5fast/driver/superblock.h
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ def find_superblock(overlay: Overlay) -> Superblock:
     while offset + SIZE <= overlay.size:
         block = Superblock(offset, bytes(overlay.get(offset, SIZE)))
         if block.data.startswith(SIGNATURE):
+            if block.version == _JOURNAL_MARK:  # the overlay would have applied a sound one
+                raise Damage("the journal of an interrupted commit is corrupt")
             if block.is_modern and not is_sound(block.data):
                 raise Damage("the superblock has a wrong checksum")
             return block

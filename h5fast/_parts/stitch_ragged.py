@@ -16,7 +16,6 @@ import numpy as np
 from h5py import h5d, h5p, h5s
 from numpy.typing import NDArray
 
-from h5fast._core import PAGE
 from h5fast._format.marker import Marker, read_marker
 from h5fast._format.overlay import Overlay
 from h5fast._os.drafts import Draft
@@ -67,8 +66,8 @@ def store_ragged(draft: Draft, marker: Marker, files: list[str], interleave: int
                 rows, start = np.concatenate(pieces), filled.get(name, 0)
                 filled[name] = start + len(rows)
                 master[name][start : filled[name]] = rows
-        for page, content in overlay.pages.items():
-            write_at(draft.fd, page * PAGE, content)
+        for at, size in overlay.written_ranges():
+            write_at(draft.fd, at, overlay.get(at, size))
         truncate(draft.fd, overlay.size)
 
 

@@ -16,7 +16,7 @@ from h5fast._format.marker import Marker, read_marker
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import JOURNALLED, OPEN_IN_SWMR, find_superblock
 from h5fast._os.files import open_to_read
-from h5fast._os.locks import has_writer, is_live
+from h5fast._os.locks import has_writer, is_edited, is_live
 from h5fast._repair.survey import survey
 
 ENDLESS = 2**60
@@ -59,8 +59,20 @@ class Reader:
             overlay = self._as_mended(overlay)
         elif self.flags == JOURNALLED:
             raise OSError(errno.EAGAIN, "is being edited", self.path)
-        with overlay.open(self.path, "r") as file:
-            yield file
+        if overlay.is_overwriting and is_edited(self.fd):
+            raise self._changing()
+        try:
+            with overlay.open(self.path, "r") as file:
+                yield file
+        except Exception as error:
+            if overlay.is_torn():
+                raise self._changing() from error
+            raise
+        if overlay.is_torn():
+            raise self._changing()
+
+    def _changing(self) -> BlockingIOError:
+        return BlockingIOError(errno.EAGAIN, "was changed while it was being read", self.path)
 
     def _as_mended(self, overlay: Overlay) -> Overlay:
         if self.flags == OPEN_IN_SWMR:

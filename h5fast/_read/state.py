@@ -30,16 +30,19 @@ def _state(fd: int, path: str, marker: Marker | None) -> State:
         # Its writer lets go of a master only after a new one has taken its name.
         if is_live(fd) or is_edited(fd) or (is_open_master and not is_at(fd, path)):
             return "live"
-        if not is_open_master and not _is_flagged(fd):
+        overlay = Overlay(fd)
+        if overlay.has_tail and (has_writer(fd) or _is_written_here(fd)):  # a File for which HDF5 takes no lock
+            return "live"
+        if not is_open_master and not _is_flagged(overlay):
             return "closed"
         if has_writer(fd) or _is_written_here(fd):  # plain h5py holds no lock in SWMR mode
             return "live"
     return "dead"
 
 
-def _is_flagged(fd: int) -> bool:
+def _is_flagged(overlay: Overlay) -> bool:
     try:
-        return bool(find_superblock(Overlay(fd)).flags)
+        return overlay.is_interrupted or bool(find_superblock(overlay).flags)
     except Damage:
         return False
 

@@ -4,10 +4,12 @@ import errno
 
 from h5fast._core import PAGE, checksum
 from h5fast._format.blocks import Blocks, Damage, is_sound
-from h5fast._format.journal import Journal, commit
+from h5fast._format.journal import commit
 from h5fast._format.overlay import Overlay
 from h5fast._os.durability import Durability
 from h5fast._os.locks import Lock
+
+COMPLETED = "Completed a commit that was interrupted."
 
 
 def damaged(path: str, cause: object) -> OSError:
@@ -22,15 +24,6 @@ class Plan(Blocks):
         self.may_be_torn = False
         self.end = self.overlay.size  # of the space in use, which need not all be written
         self.repairs: list[str] = []
-        self._interrupted: Journal | None = None
-
-    def complete(self, journal: Journal) -> None:
-        """Go on from the file as an interrupted edit would have left it."""
-        for page, data in journal.pages.items():
-            self.overlay.put(page * PAGE, data)
-        self._interrupted = journal
-        self.end = self.overlay.size = journal.size
-        self.repairs.append("Completed an edit of the metadata that was interrupted.")
 
     def page_breaks(self, address: int, size: int) -> range:
         """The offsets in a block at which a kill can have stopped its write."""
@@ -52,8 +45,6 @@ class Plan(Blocks):
 
     def apply(self, lock: Lock, durability: Durability) -> None:
         """Make the changes, all or none."""
-        if self._interrupted:
-            durability.sync(lock.fd, lock.path)  # its writer may have left even the journal unsynced
-            self._interrupted.complete(lock, durability)
+        is_only_interrupted = self.overlay.is_interrupted and self.repairs == [COMPLETED]
         if self.repairs:
-            commit(lock, self.overlay, durability)
+            commit(lock, self.overlay, durability, changes=not is_only_interrupted)

@@ -12,12 +12,12 @@ from h5fast._description import filters_of
 from h5fast._format.blocks import Damage
 from h5fast._format.file_space import round_end, stop_keeping_free_space
 from h5fast._format.header import Growing
-from h5fast._format.journal import read_journal
+from h5fast._format.journal import apply_page_journal
 from h5fast._format.marker import FormatError, Marker, read_marker
 from h5fast._format.superblock import JOURNALLED, OPEN_IN_SWMR, Superblock, find_superblock
 from h5fast._repair.chunks import IndexCheck
 from h5fast._repair.headers import check_header, shorten
-from h5fast._repair.plan import Plan, damaged
+from h5fast._repair.plan import COMPLETED, Plan, damaged
 from h5fast._repair.rollback import roll_back
 from h5fast._repair.streams import disagreements, level, ragged_lengths
 from h5fast._repair.tails import seal_tails
@@ -62,9 +62,11 @@ def address_of(file: h5py.File, name: str) -> int | None:
 
 def _survey(plan: Plan, path: str) -> Survey:
     superblock = find_superblock(plan.overlay)
+    if superblock.flags == JOURNALLED or plan.overlay.is_interrupted:
+        plan.repairs.append(COMPLETED)
     if superblock.flags == JOURNALLED:
-        plan.complete(read_journal(plan.overlay, superblock))
-        superblock = find_superblock(plan.overlay)
+        apply_page_journal(plan.overlay, superblock)
+        superblock, plan.end = find_superblock(plan.overlay), plan.overlay.size
     plan.base, plan.may_be_torn = superblock.offset, superblock.flags == OPEN_IN_SWMR
     if plan.may_be_torn:
         roll_back(plan, superblock)

@@ -13,8 +13,6 @@ from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 from h5fast._repair.survey import address_of
 
-# How the blocks start that hold groups, attributes and object headers.
-_METADATA = set(b"\x89HDF OHDR OCHK FRHP FHDB FHIB FSHD FSSE BTHD BTIN BTLF GCOL".split())
 _TYPE, _FILL, _FILTERS = 0x03, 0x05, 0x0B  # messages of a header
 
 
@@ -39,8 +37,7 @@ def refuse_writes(old: Overlay, new: Overlay, addresses: dict[str, int | None]) 
     """`new` is the edited file, and `old` the same before the edit."""
     base = find_superblock(old).offset
     before, after = Blocks(old, base), Blocks(new, base)
-    # Most edits write only metadata and new data. Then no index is walked, however long the run.
-    writes = [(at - base, size) for at, size, first in new.writes if at < old.size and first not in _METADATA]
+    writes = [(at - base, size) for at, size in new.written_ranges() if at < old.size]
     for path, address in addresses.items():
         assert address is not None
         was, now = read_growing(before, address, path), as_growing(read_header(after, address, path), path)
@@ -51,8 +48,11 @@ def refuse_writes(old: Overlay, new: Overlay, addresses: dict[str, int | None]) 
         if now.index != was.index:
             raise changed(path, "rows")
         for starts, sizes in _extents(before, was, path) if writes else ():
-            if any(((starts < at + size) & (starts + sizes > at)).any() for at, size in writes):
-                raise changed(path, "rows")
+            for at, size in writes:
+                for hit in np.flatnonzero((starts < at + size) & (starts + sizes > at)):
+                    place = base + int(starts[hit]), int(sizes[hit])
+                    if old.get(*place) != new.get(*place):
+                        raise changed(path, "rows")
 
 
 def _storage(dataset: Growing) -> object:

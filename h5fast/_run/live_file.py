@@ -13,7 +13,7 @@ from h5fast._errors import FileBusyError
 from h5fast._format.access import access_list
 from h5fast._format.journal import commit
 from h5fast._format.overlay import Overlay
-from h5fast._format.superblock import JOURNALLED, OPEN_IN_SWMR, find_superblock
+from h5fast._format.superblock import OPEN_IN_SWMR, find_superblock
 from h5fast._h5py import phil
 from h5fast._os.drafts import put_file
 from h5fast._os.durability import Durability
@@ -120,7 +120,7 @@ class LiveFile(OpenFile):
         try:
             commit(self.lock, content, self.durability)
         except OSError as error:
-            if find_superblock(Overlay(self.lock.fd)).flags == JOURNALLED:
+            if Overlay(self.lock.fd).is_interrupted:
                 self.durability.fail(error, self.lock.path)
             raise
         self._checkpoints = checkpoints
@@ -164,13 +164,14 @@ class LiveFile(OpenFile):
     @property
     def is_whole(self) -> bool:
         """Whether the closed file opens without `recover`."""
-        return not find_superblock(Overlay(self.lock.fd)).flags
+        overlay = Overlay(self.lock.fd)
+        return not (overlay.is_interrupted or find_superblock(overlay).flags)
 
     def _mark_closed(self) -> None:
         """HDF5 has closed the file, or else never opened it. It does not know how far `trim` has made it reach."""
         self._checkpoints = None
-        superblock = find_superblock(Overlay(self.lock.fd))
-        if superblock.flags in (0, OPEN_IN_SWMR) and not self._is_broken:
+        superblock = find_superblock(overlay := Overlay(self.lock.fd))
+        if superblock.flags in (0, OPEN_IN_SWMR) and not (self._is_broken or overlay.is_interrupted):
             with contextlib.suppress(OSError):  # then `recover` does it
                 if superblock.flags:
                     write_at(self.lock.fd, superblock.offset, superblock.changed(0))

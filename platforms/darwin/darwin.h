@@ -42,6 +42,7 @@ _Static_assert(sizeof(struct darwin_flock) == sizeof(struct flock), "flock");
 #else
 /* With these, sys/posix.h takes its branch for macOS. */
 #define F_PREALLOCATE DARWIN_F_PREALLOCATE
+#define F_FULLFSYNC DARWIN_F_FULLFSYNC
 #define F_ALLOCATEALL DARWIN_F_ALLOCATEALL
 #define F_PEOFPOSMODE DARWIN_F_PEOFPOSMODE
 typedef struct darwin_fstore fstore_t;

@@ -46,9 +46,10 @@ include "sys/system.pxi"
 include "sys/hdf5_api.pxi"
 include "sys/hdf5.pxi"
 include "sys/waiting.pxi"
+
+# The file driver: commits, and views of a file
+include "driver/driver.pxi"
 include "sys/space.pxi"
-include "sys/pages.pxi"
-include "sys/lookup3.pxi"
 
 # An object into row bytes
 include "rows/form.pxi"

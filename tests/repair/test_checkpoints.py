@@ -10,7 +10,6 @@ from writers import BY_HAND, record
 import h5fast
 from h5fast import Column, Recorder
 from h5fast._format.checkpoint import MAGIC, read_area
-from h5fast._format.journal import TRAILER
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 from h5fast._os.files import write_at
@@ -146,5 +145,5 @@ def test_a_journal_that_has_decayed_is_not_applied(path):
     with before_each_journal_ends(lambda: images.append(path.read_bytes())):
         record(path, ROWS, finish=lambda file: file["x"].attrs.create("note", 1))
     image = bytearray(images[-1])
-    image[-TRAILER.size - 1] ^= 1
+    image[-1] ^= 1
     assert_refused(path, image, "journal .* is corrupt")

@@ -149,13 +149,12 @@ def test_an_edit_never_takes_its_own_file_for_another(path, tmp_path, hook):
         file.attrs["seen"] = file.create_virtual_dataset("linked", layout)[:]
 
     record(tmp_path / "other.h5", range(100, 105))
-    with pytest.raises(OSError, match="other file"), Recorder(path, X, **{hook: look} if hook != "edit" else {}) as run:
+    with Recorder(path, X, **{hook: look} if hook != "edit" else {}) as run:
         run["x"].extend(range(5))
         with run.edit() as file:
             hook == "edit" and look(file)
-    if hook != "setup":
-        with h5py.File(path) as file:
-            assert list(file) == ["x"] and "seen" not in file.attrs
+    with h5py.File(path) as file:
+        same(file.attrs["seen"], range(100, 105))
 
 
 def test_an_edit_is_refused_while_this_process_has_the_file_open_in_h5py(path):

@@ -11,16 +11,15 @@ import zlib
 import h5py
 import numpy as np
 import pytest
-from repair.images import PAGE, before_each_journal_ends, blocks_of
+from repair.images import PAGE, before_each_journal_ends, blocks_of, journal_entries, reseal_journal
 from support import python
 from systems import WINDOWS
 
 import h5fast
 from h5fast._core import checksum
 from h5fast._format.checkpoint import read_area
-from h5fast._format.journal import TRAILER
 from h5fast._format.overlay import Overlay
-from h5fast._format.superblock import JOURNALLED, find_superblock
+from h5fast._format.superblock import find_superblock
 
 
 def mutated(image, blocks, dice):
@@ -97,9 +96,8 @@ def sealed_blocks(path):
     with open(path, "rb") as file:
         overlay = Overlay(file.fileno())
         superblock = find_superblock(overlay)
-        if superblock.flags == JOURNALLED:
-            trailer = overlay.size - TRAILER.size
-            return [(TRAILER.unpack(overlay.get(trailer, TRAILER.size))[0], trailer, 0)]
+        if overlay.is_interrupted:  # the mark, and the head of each entry; what the entries hold is HDF5's
+            return [(9, 24, 0), *((start, start + 20, 0) for start, _ in journal_entries(path.read_bytes()))]
         area = read_area(overlay, superblock.end)
     datasets, tips = sum(map(len, area.streams)), area.tips_at()
     blocks = [(area.start, area.start + 24 + area.list_bytes, 0)]
@@ -133,13 +131,12 @@ def fuzz_ours(folder, rounds, seed):
         is_journal = dead is not images[0][0]
         for _ in range(dice.randint(1, 3)):
             at = dice.randrange(start, end)
-            if is_journal:  # a page's number or the trailer; what the pages hold is HDF5's
-                at = dice.choice([start + (at - start) // (8 + PAGE) * (8 + PAGE), end, end + 8]) + dice.randrange(3)
             patch = dice.choice([dice.randbytes(1), b"\0", b"\xff", b"\xff" * 8, b"9", b"[", b"-"])[: len(dead) - at]
             image[at : at + len(patch)] = patch
-        if is_forged:
-            at = end + 16 * is_journal
-            image[at : at + 4] = zlib.crc32(image[start:end], salt).to_bytes(4, "little")
+        if is_forged and is_journal:
+            reseal_journal(image, journal_entries(dead))
+        elif is_forged:
+            image[end : end + 4] = zlib.crc32(image[start:end], salt).to_bytes(4, "little")
         rows = recovered_or_refused(path, image, len(dead))
         outcomes.add(rows is None)
         if rows and not is_forged:

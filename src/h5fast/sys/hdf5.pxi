@@ -29,9 +29,15 @@ bind(&h5.H5Eset_auto2, "H5Eset_auto2")
 bind(&h5.H5Ewalk2, "H5Ewalk2")
 bind(&h5.H5Fflush, "H5Fflush")
 bind(&h5.H5Fget_filesize, "H5Fget_filesize")
+bind(&h5.H5Fget_obj_count, "H5Fget_obj_count")
+bind(&h5.H5Fget_obj_ids, "H5Fget_obj_ids")
+bind(&h5.H5Fget_vfd_handle, "H5Fget_vfd_handle")
 bind(&h5.H5Fincrement_filesize, "H5Fincrement_filesize")
+bind(&h5.H5Idec_ref, "H5Idec_ref")
+bind(&h5.H5Iget_file_id, "H5Iget_file_id")
 bind(&h5.H5Iget_name, "H5Iget_name")
 bind(&h5.H5Iinc_ref, "H5Iinc_ref")
+bind(&h5.H5Iis_valid, "H5Iis_valid")
 bind(&h5.H5Oget_info_by_name, f"H5Oget_info_by_name{2 if h5py.version.hdf5_version_tuple < (1, 12) else 3}")
 bind(&h5.H5Pget_chunk_opts, "H5Pget_chunk_opts")
 bind(&h5.H5Pget_driver_info, "H5Pget_driver_info")
@@ -182,7 +188,8 @@ def open_in_swmr(bytes path, access):
     try:
         if h5.H5Pset(access.id, "clear_status_flags", &true) < 0:
             raise_error(os.fsdecode(path))
-        file = h5py.h5f.open(path, h5py.h5f.ACC_RDWR | h5py.h5f.ACC_SWMR_WRITE, access)
+        with adopting(path, plain=True, unlocked=True):
+            file = h5py.h5f.open(path, h5py.h5f.ACC_RDWR | h5py.h5f.ACC_SWMR_WRITE, access)
         if h5.H5Fincrement_filesize(file.id, 0) < 0:
             raise_error(os.fsdecode(path))
         return file

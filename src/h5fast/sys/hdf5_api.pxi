@@ -50,9 +50,15 @@ ctypedef struct Functions:
     herr_t (*H5Ewalk2)(hid_t, int, H5E_walk2_t, void*) noexcept nogil
     herr_t (*H5Fflush)(hid_t, int) noexcept nogil
     herr_t (*H5Fget_filesize)(hid_t, hsize_t*) noexcept nogil
+    Py_ssize_t (*H5Fget_obj_count)(hid_t, unsigned) noexcept nogil
+    Py_ssize_t (*H5Fget_obj_ids)(hid_t, unsigned, size_t, hid_t*) noexcept nogil
+    herr_t (*H5Fget_vfd_handle)(hid_t, hid_t, void**) noexcept nogil
     herr_t (*H5Fincrement_filesize)(hid_t, hsize_t) noexcept nogil
+    int (*H5Idec_ref)(hid_t) noexcept nogil
+    hid_t (*H5Iget_file_id)(hid_t) noexcept nogil
     Py_ssize_t (*H5Iget_name)(hid_t, char*, size_t) noexcept nogil
     int (*H5Iinc_ref)(hid_t) noexcept nogil
+    int (*H5Iis_valid)(hid_t) noexcept nogil
     herr_t (*H5Oget_info_by_name)(hid_t, const char*, void*, unsigned, hid_t) noexcept nogil
     herr_t (*H5Pget_chunk_opts)(hid_t, unsigned*) noexcept nogil
     const void* (*H5Pget_driver_info)(hid_t) noexcept nogil

@@ -7,8 +7,11 @@
 #include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #if defined(__APPLE__)
@@ -46,13 +49,75 @@ static int os_allocate(int fd, int64_t start, int64_t stop) {
     return error == EOPNOTSUPP || error == ENOTSUP ? ENOSYS : error; /* two numbers on macOS */
 }
 
-static int os_truncate(int fd, int64_t size) {
-    int done = 0;
-    while (done < 2) { /* a truncation that lengthens the file frees nothing */
-        if (!ftruncate(fd, size)) done++;
-        else if (errno != EINTR) return errno;
-    }
+static int os_resize(int fd, int64_t size) {
+    while (ftruncate(fd, size))
+        if (errno != EINTR) return errno;
     return 0;
+}
+
+static int os_truncate(int fd, int64_t size) {
+    int error = os_resize(fd, size);
+    return error ? error : os_resize(fd, size); /* a truncation that lengthens the file frees nothing */
+}
+
+static int sync_once(int fd) {
+#if defined(F_FULLFSYNC)
+    /* `fsync` alone leaves the data in the drive's cache. It is all that a network file system has. */
+    if (fcntl(fd, F_FULLFSYNC) != -1) return 0;
+    return (errno == ENOTSUP || errno == EINVAL || errno == ENOTTY) && !fsync(fd) ? 0 : errno;
+#elif defined(__linux__)
+    return fdatasync(fd) ? errno : 0;
+#else
+    return fsync(fd) ? errno : 0;
+#endif
+}
+
+static int os_sync(int fd) {
+    int error;
+    while ((error = sync_once(fd)) == EINTR) {}
+    return error;
+}
+
+static int os_status(int fd, int64_t* size, int64_t* modified) {
+    struct stat status;
+    if (fstat(fd, &status)) return errno;
+#if defined(__APPLE__)
+    *modified = status.st_mtimespec.tv_sec ^ (int64_t)status.st_mtimespec.tv_nsec << 32;
+#else
+    *modified = status.st_mtim.tv_sec ^ (int64_t)status.st_mtim.tv_nsec << 32;
+#endif
+    *size = status.st_size;
+    return 0;
+}
+
+static char* os_folder_of(const char* path) {
+    const char* slash = strrchr(path, '/');
+    return slash ? strndup(path, slash - path + 1) : strdup(".");
+}
+
+static int os_open_scratch(const char* folder, int* fd) {
+    FILE* stream;
+    int error;
+#if defined(O_TMPFILE)
+    if (folder) return (*fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)) < 0 ? errno : 0;
+#endif
+    (void)folder;
+    if (!(stream = tmpfile())) return errno;
+    error = (*fd = fcntl(fileno(stream), F_DUPFD_CLOEXEC, 0)) < 0 ? errno : 0;
+    fclose(stream);
+    return error;
+}
+
+static void os_close(int fd) { close(fd); }
+
+static int os_lock_for_writer(int fd, int take) { return (void)fd, (void)take, ENOSYS; }
+
+static void os_after_fork(void (*in_child)(void)) { pthread_atfork(NULL, NULL, in_child); }
+
+static uint64_t os_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000000000u + now.tv_nsec;
 }
 
 static int64_t os_free_bytes(int fd) {

@@ -1,4 +1,6 @@
 # Makes sure of disk space before HDF5 writes. Once one of its writes has failed, HDF5 crashes.
+#
+# In a crash-safe file it never sees one fail. The driver alone may change such a file, so nothing is reserved there.
 
 cdef enum:
     SLACK = 64 << 10  # for the metadata that a flush or a close may add
@@ -41,8 +43,11 @@ cdef class Space:
         cdef int64_t need = end + self.cached_bytes + more + SLACK
         cdef int64_t start = min(self.last_end, end)
         cdef int64_t extra
-        cdef int64_t limit = os_size_limit()
+        cdef int64_t limit
         cdef int error = 0
+        if writer_at(self.fd):
+            return require_room(writer_at(self.fd), -1)
+        limit = os_size_limit()
         if limit != INT64_MAX:
             self.prefaults = False  # it overshoots
             if need > limit:

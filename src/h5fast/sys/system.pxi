@@ -22,6 +22,22 @@ cdef extern from *:
     int os_read_at(int fd, char* out, int64_t size, int64_t at, int64_t* done) nogil
     # Writes all of `data`. May move the file's position.
     int os_write_at(int fd, const char* data, int64_t size, int64_t at) nogil
+    # Sets the file's size.
+    int os_resize(int fd, int64_t size) nogil
+    # Returns once the file's bytes and size are on the device, and past its cache.
+    int os_sync(int fd) nogil
+    # The file's size, and a number that changes with its time of modification.
+    int os_status(int fd, int64_t* size, int64_t* modified) nogil
+    # A new string for `os_open_scratch` that names the folder of a path; NULL where that takes none.
+    char* os_folder_of(const char* path) nogil
+    # Opens a sparse file with no name: in `folder` where the system can, or else in its own folder for those.
+    int os_open_scratch(const char* folder, int* fd) nogil
+    void os_close(int fd) nogil
+    # Takes or drops a lock that keeps HDF5 out of the file, but not our readers. ENOSYS: HDF5's own lock does that.
+    int os_lock_for_writer(int fd, bint take) nogil
+    void os_after_fork(void (*in_child)() noexcept nogil) nogil
+    # A clock, as a source of noise.
+    uint64_t os_nanoseconds() nogil
     # Whether the kernel caches this file in pieces as large as the write that makes them.
     bint os_caches_large_pieces(int fd) nogil
     # Lets another thread have this processor, if one is waiting for it.

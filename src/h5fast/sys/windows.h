@@ -10,11 +10,13 @@
 #define NOMINMAX
 #endif
 #include <windows.h>
+#include <winioctl.h>
 #include <winternl.h>
 
 #include <errno.h>
 #include <io.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #ifdef __MINGW32__ /* its headers leave this out */
@@ -79,13 +81,60 @@ static int os_allocate(int fd, int64_t start, int64_t stop) {
     return stop <= now.AllocationSize.QuadPart ? 0 : set_allocation(file, stop);
 }
 
-static int os_truncate(int fd, int64_t size) {
-    HANDLE file = handle_of(fd);
+static int os_resize(int fd, int64_t size) {
     FILE_END_OF_FILE_INFO request;
     request.EndOfFile.QuadPart = size;
-    if (!SetFileInformationByHandle(file, FileEndOfFileInfo, &request, sizeof request)) return last_errno();
-    set_allocation(file, size); /* if this fails, the last close gives the space back */
+    return SetFileInformationByHandle(handle_of(fd), FileEndOfFileInfo, &request, sizeof request) ? 0 : last_errno();
+}
+
+static int os_truncate(int fd, int64_t size) {
+    int error = os_resize(fd, size);
+    if (!error) set_allocation(handle_of(fd), size); /* if this fails, the last close gives the space back */
+    return error;
+}
+
+static int os_sync(int fd) { return FlushFileBuffers(handle_of(fd)) ? 0 : last_errno(); }
+
+static int os_status(int fd, int64_t* size, int64_t* modified) {
+    BY_HANDLE_FILE_INFORMATION status;
+    if (!GetFileInformationByHandle(handle_of(fd), &status)) return last_errno();
+    *size = (int64_t)status.nFileSizeHigh << 32 | status.nFileSizeLow;
+    *modified = (int64_t)((uint64_t)status.ftLastWriteTime.dwHighDateTime << 32 | status.ftLastWriteTime.dwLowDateTime);
     return 0;
+}
+
+static char* os_folder_of(const char* path) { return (void)path, NULL; }
+
+static int os_open_scratch(const char* folder, int* fd) {
+    FILE* stream;
+    DWORD returned;
+    int error = tmpfile_s(&stream);
+    (void)folder;
+    if (error) return error;
+    error = (*fd = _dup(_fileno(stream))) < 0 ? errno : 0;
+    fclose(stream);
+    if (!error) DeviceIoControl(handle_of(*fd), FSCTL_SET_SPARSE, NULL, 0, NULL, 0, &returned, NULL);
+    return error;
+}
+
+static void os_close(int fd) { _close(fd); }
+
+/* HDF5's own lock covers every byte, and Windows enforces it against our readers too. One byte of that range keeps
+   HDF5 out just as well. It is the one that `is_edited` of h5fast/_os/system/windows.py probes: 2^62 + 3. */
+static int os_lock_for_writer(int fd, int take) {
+    OVERLAPPED place = {0};
+    DWORD how = LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY;
+    place.Offset = 3, place.OffsetHigh = 1u << 30;
+    if (take ? LockFileEx(handle_of(fd), how, 0, 1, 0, &place) : UnlockFileEx(handle_of(fd), 0, 1, 0, &place)) return 0;
+    return GetLastError() == ERROR_LOCK_VIOLATION ? EAGAIN : last_errno();
+}
+
+static void os_after_fork(void (*in_child)(void)) { (void)in_child; }
+
+static uint64_t os_nanoseconds(void) {
+    LARGE_INTEGER now;
+    QueryPerformanceCounter(&now);
+    return (uint64_t)now.QuadPart;
 }
 
 /* Win32 tells the free space only for a path, which a rename or a change of directory would outdate.

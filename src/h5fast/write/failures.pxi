@@ -10,7 +10,7 @@ cdef dict failures = {}
 
 cdef object note_failure(object owner, object error):
     """Record `error` against the id of a dataset or a file, and return it."""
-    if owner.valid:
+    if owner.valid and not Commits.of(owner):  # a crash-safe file loses nothing
         number = getattr(error, "errno", None) or errno_in(str(error)) or EIO
         key = None if isinstance(owner, h5py.h5f.FileID) else hash(owner)
         failures.setdefault(owner.fileno, {}).setdefault(key, (number, getattr(error, "strerror", None) or repr(error)))
@@ -65,6 +65,9 @@ def flush_file(file, str where):
     lock()
     try:
         file_id = file.id
+        if writer_of(file_id):
+            flush_adopted_file(writer_of(file_id), file_id)
+            return
         with nogil:
             status = h5.H5Fflush(file_id, H5F_SCOPE_LOCAL)
         if status < 0:

@@ -13,17 +13,16 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+from repair.images import JOURNAL_MARK
 from stress.cuts.cases import BY_HAND, CASES, TIMED
 from stress.cuts.device import NAMES, PROMISE, RESIZE, SYNC_END, SYNC_START, Device, assert_replays, read_log
 from stress.killing import in_child
 
 import h5fast
-from h5fast._format.superblock import JOURNALLED
 from h5fast._os.durability import Durability
 
 PACKAGE = Path(h5fast.__file__).parent
 SYNCS = {"sync", "sync_path", "sync_name"}
-RELAY = "_write_superblock"  # each call of this counts as a sync of its own
 shim = ctypes.CDLL(None)
 
 
@@ -53,9 +52,8 @@ def _name_each_sync(doomed):
 
     def call(*arguments):
         frame = sys._getframe(2)
-        frame = frame.f_back if frame.f_code.co_name == RELAY else frame
         shim.log_site(f"{Path(frame.f_code.co_filename).relative_to(PACKAGE)}:{frame.f_lineno}".encode())
-        if doomed and doomed.exists() and doomed.read_bytes()[11] == JOURNALLED:
+        if doomed and doomed.exists() and doomed.read_bytes()[8:9] == JOURNAL_MARK:
             shim.log_exit()
         real(*arguments)
 
@@ -100,10 +98,10 @@ def sites_of_syncs():
     """Every line of h5fast that asks for a sync."""
     for path in sorted(PACKAGE.rglob("*.py")):
         for function in ast.walk(ast.parse(path.read_bytes())):
-            for node in ast.walk(function) if isinstance(function, ast.FunctionDef) and function.name != RELAY else ():
+            for node in ast.walk(function) if isinstance(function, ast.FunctionDef) else ():
                 if isinstance(node, ast.Call):
                     owner, _, name = ast.unparse(node.func).rpartition(".")
-                    if name == RELAY or (name in SYNCS and "durability" in owner.lower()):
+                    if name in SYNCS and "durability" in owner.lower():
                         yield f"{path.relative_to(PACKAGE)}:{node.lineno}"
 
 

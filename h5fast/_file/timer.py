@@ -1,0 +1,110 @@
+"""Commits each crash-safe `File` every `flush_interval` seconds, and once more when the process ends.
+
+One thread serves the whole process. It is started for the first file, and ends once none has been open for a while.
+"""
+
+import _thread
+import contextlib
+import logging
+import math
+import time
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+
+from h5fast._append.threads import last_at_exit
+from h5fast._core import Commits
+from h5fast._h5py import phil
+from h5fast._os.system import system
+
+IDLE_SECONDS = 10.0  # so a program that opens and closes files in a loop starts no thread for each
+
+_log = logging.getLogger("h5fast")
+
+
+@dataclass
+class Schedule:
+    """When one file is next committed. Both times are infinite if it has no `flush_interval`."""
+
+    commits: Commits
+    interval: float
+    due: float
+
+    def tick(self) -> None:
+        """A failure stays with the file, whose next flush or write meets it again."""
+        with contextlib.suppress(Exception):
+            self.commits.commit()
+
+
+class _Timer:
+    """Its members change only under h5py's lock."""
+
+    def __init__(self) -> None:
+        self.schedules: dict[int, Schedule] = {}  # by descriptor, so that files which were never closed do not pile up
+        self._wake: SimpleQueue[None] = SimpleQueue()
+        self._wakes_at = math.inf
+        self._running = _thread.allocate_lock()  # held for as long as the thread lives
+        self._is_started = self._has_ended = False
+
+    def add(self, commits: Commits, interval: float | None) -> None:
+        interval = interval or math.inf
+        schedule = self.schedules[commits.fd] = Schedule(commits, interval, time.monotonic() + interval)
+        if schedule.due >= self._wakes_at or self._has_ended:
+            return
+        self._wakes_at = schedule.due
+        if self._is_started:
+            self._wake.put(None)
+        else:
+            # A `Thread` would wait for its start, and would show among the program's own threads.
+            self._running = running = _thread.allocate_lock()
+            running.acquire()
+            try:
+                _thread.start_new_thread(self._run, (running,))
+            except BaseException:
+                running.release()
+                self._wakes_at = math.inf
+                raise
+            self._is_started = True
+
+    def _run(self, running: _thread.LockType) -> None:
+        try:
+            idle_since = time.monotonic()
+            while True:
+                with contextlib.suppress(Empty):
+                    self._wake.get(timeout=max(0, min(self._wakes_at - time.monotonic(), IDLE_SECONDS)))
+                with phil:
+                    due = math.inf if self._has_ended else self._commit_those_due()
+                    idle_since = time.monotonic() if due < math.inf else idle_since
+                    self._wakes_at = due
+                    if self._has_ended or time.monotonic() - idle_since >= IDLE_SECONDS:
+                        self._is_started = False
+                        return
+        finally:
+            running.release()
+
+    def _commit_those_due(self) -> float:
+        """Returns when the next one is due."""
+        for fd, schedule in list(self.schedules.items()):
+            if not schedule.commits.is_open:
+                del self.schedules[fd]
+            elif schedule.due <= (began := time.monotonic()):
+                schedule.tick()
+                # However slow a commit is, the program gets as much time again before the next.
+                schedule.due = max(began + schedule.interval, 2 * time.monotonic() - began)
+        return min((schedule.due for schedule in self.schedules.values()), default=math.inf)
+
+    def end(self) -> None:
+        """Frozen by the exit while it held h5py's lock, the thread would hang the process."""
+        self._has_ended = True
+        self._wake.put(None)
+        with self._running:
+            pass
+        for schedule in list(self.schedules.values()):
+            try:
+                schedule.commits.commit(exact=True)
+            except Exception as error:
+                _log.error("the changes since the last commit are lost: %s", error)
+
+
+timer = _Timer()
+last_at_exit.append(timer.end)
+system.at_fork(after_in_child=timer.__init__)  # type: ignore[misc]
