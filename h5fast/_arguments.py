@@ -3,7 +3,11 @@
 import numbers
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
+
+ENDLESS_SECONDS = 1e9
+
+Mode = Literal["x", "w", "a"]  # a new run, one that replaces any other, or more rows for one
 
 
 def whole_number(name: str, value: Any, low: int, high: int = 2**63 - 1) -> int:
@@ -24,22 +28,20 @@ def optional_count(name: str, value: Any) -> int | None:
 
 def seconds(name: str, value: Any, *, zero: bool) -> float | None:
     """`value` as a duration; None for none, or an endless one."""
-    if value is not None and not isinstance(value, numbers.Real):
+    if value is not None and (isinstance(value, bool) or not isinstance(value, numbers.Real)):
         raise TypeError(f"expected seconds or None for {name}, got {value!r}")
-    if value is None or float(value) > 1e9:
+    if value is None or float(value) > ENDLESS_SECONDS:
         return None
     if not (float(value) > 0 or (zero and value == 0)):
-        raise ValueError(f"expected {name} to be {'0 or more' if zero else 'more than 0'} seconds, got {value}")
+        raise ValueError(
+            f"expected {name} to be {'0 or more' if zero else 'more than 0'} seconds, or None, got {value}"
+        )
     return float(value)
 
 
 def sync_seconds(value: Any) -> float | None:
     """`value` as a `sync_interval`. An endless one is not None: a run then still syncs when it closes."""
-    if value is None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) > 0:
-        raise ValueError(f"expected sync_interval to be more than 0 seconds, or None, got {value!r}")
-    return min(float(value), 1e9)
+    return None if value is None else seconds("sync_interval", value, zero=False) or ENDLESS_SECONDS
 
 
 def one_of(name: str, value: Any, choices: Sequence[str]) -> None:

@@ -185,6 +185,13 @@ def cannot_grow(dataset: h5py.Dataset, axis: int) -> TypeError:
     return TypeError(f"{_where(dataset)} cannot grow past its {shape[axis]} rows along axis {axis}{advice}")
 
 
+def _has_unwritable_items(rule: Rule) -> bool:
+    """As in a VLArray of PyTables whose atom has a shape."""
+    if rule.item:
+        return bool(rule.item.shape) or _has_unwritable_items(rule.item)
+    return any(map(_has_unwritable_items, rule.fields.values()))
+
+
 def describe(dataset: h5py.Dataset, axis: int = 0) -> Layout:
     """The layout of `dataset` for rows along `axis`, or the reason why none can be appended."""
     check_open(dataset)
@@ -216,6 +223,11 @@ def describe(dataset: h5py.Dataset, axis: int = 0) -> Layout:
         if number == h5z.FILTER_SCALEOFFSET:
             rule = under_scaleoffset(rule, parameters[1], dataset.fillvalue)
     creation, has_objects = dataset.id.get_create_plist(), found.dtype.hasobject
+    if _has_unwritable_items(rule):
+        raise TypeError(
+            f"{where} holds variable-length arrays whose items are arrays, which h5py cannot write; "
+            "append to it with the program that made it"
+        )
     raw = not has_objects and in_memory.equal(found.file_type)
     # Where a row may widen later, the padding of an edge chunk would show in place of the fill value.
     padding_shows = any(dim % chunk and limit > dim for dim, chunk, limit in zip(dims, chunks[1:], limits, strict=True))

@@ -18,6 +18,7 @@ def _find(module: str, name: str) -> Any:
 
 phil = _find("_objects", "phil")  # the lock around every call of HDF5
 LIBRARY: str = _find("defs", "__file__")  # a shared library that links h5py's HDF5
+make_new_dset = _find("_hl.dataset", "make_new_dset")  # its parameters are the options of `create_dataset`
 DimensionManager = _find("_hl.dims", "DimensionManager")
 DimensionProxy = _find("_hl.dims", "DimensionProxy")
 

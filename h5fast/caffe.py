@@ -13,7 +13,7 @@ from h5fast._append.columns import Column
 from h5fast._append.exiting import finished_before_exit
 from h5fast._append.options import Options
 from h5fast._append.pipeline import assemble
-from h5fast._arguments import one_of, optional_count, sync_seconds
+from h5fast._arguments import Mode, one_of, optional_count, sync_seconds
 from h5fast._core import compiled_methods
 from h5fast._os.durability import Durability
 from h5fast._os.files import StrPath
@@ -42,7 +42,7 @@ class ShardWriter(TableAppender):
         self,
         list_path: StrPath,
         columns: Mapping[str, Column],
-        mode: str = "x",
+        mode: Mode = "x",
         *,
         rows_per_file: int | None = None,
         bytes_per_file: int | None = 2**30,

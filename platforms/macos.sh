@@ -26,7 +26,7 @@ once "$tools/python" -m venv "$systems/macos/linux"
 python=$systems/macos/linux/bin/python
 mapfile -t wanted < <(requirements)
 once "$python" -m pip install --quiet "${wanted[@]}"
-cp -R h5fast tests examples docs platforms README.md Makefile pyproject.toml setup.py build/macos
+cp -R h5fast tests examples docs platforms README.md CHANGELOG.md Makefile pyproject.toml setup.py build/macos
 cross_build "build/macos/h5fast/_core$("$python" -c 'import sysconfig as s; print(s.get_config_var("EXT_SUFFIX"))')" \
     x86_64-linux-gnu -include Python.h -include platforms/darwin/darwin.h -I"$numpy" \
     -I"$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')"

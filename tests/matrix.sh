@@ -27,7 +27,7 @@ $system -m venv "$work/builder"
 sdist=$(echo "$work"/*.tar.gz)
 # Without h5fast/ beside them, the tests can only import what was installed.
 mkdir "$work/suite"
-cp -r "$root"/{tests,examples,docs,platforms,README.md,Makefile,pyproject.toml,setup.py} "$work/suite"
+cp -r "$root"/{tests,examples,docs,platforms,README.md,CHANGELOG.md,Makefile,pyproject.toml,setup.py} "$work/suite"
 cd "$work/suite"
 
 wheel() {  # for the Python $1, built once

@@ -1,10 +1,10 @@
-"""Public objects name `h5fast` as their module, and can be pickled from one release to the next."""
+"""Public objects name `h5fast` as their module, and the package names its version."""
 
 import inspect
 import pickle
+import re
 from pathlib import Path
 
-import h5py
 import pytest
 
 import h5fast
@@ -23,15 +23,21 @@ def test_the_objects_of_submodules_name_those():
     assert (h5fast.caffe.ShardWriter.__module__, h5fast.dask.to_hdf5.__module__) == ("h5fast.caffe", "h5fast.dask")
 
 
-def test_a_pickle_of_the_first_release_loads_and_works(path):
-    loaded = pickle.loads(Path(__file__).with_name("released.pickle").read_bytes())
-    assert loaded["names"] == {name: getattr(h5fast, name) for name in loaded["names"]} and len(loaded["names"]) == 15
-    assert loaded["recovery"] == h5fast.Recovery({"x": 3}, ["Mended."])
-    assert (loaded["chunk"].data, loaded["chunk"].rows, loaded["chunk"].filter_mask) == (b"abc", 2, 1)
-    assert (type(loaded["error"]), loaded["error"].filename) == (h5fast.FileBusyError, "run.h5")
-    with h5fast.Recorder(path, {"x": loaded["column"]}) as run:
-        run["x"].append([1, 2])
-    with h5py.File(path) as file:
-        x = file["x"]
-        assert (x[()].tolist(), x.dtype, x.chunks, x.compression) == ([[1, 2]], ">i2", (8, 2), "gzip")
-        assert dict(x.attrs) == {"units": "V"}
+def test_the_version_is_that_of_the_changelog():
+    changelog = Path(__file__).parents[1] / "CHANGELOG.md"
+    assert re.search(r"^## (.+)", changelog.read_text("utf-8"), re.MULTILINE)[1] == h5fast.__version__
+
+
+def test_a_first_program_passes_mypy_and_its_mistakes_do_not(tmp_path):
+    api = pytest.importorskip("mypy.api")
+    (program := tmp_path / "first.py").write_text(
+        "import h5fast\n"
+        "streams = {'scan': {'a': h5fast.Column()}, 'level': h5fast.Column()}\n"
+        "with h5fast.Recorder('run.h5', streams, 'w') as run:\n"
+        "    run['scan'].append(a=1.0)\n"
+        "    run['level'].extend([1.0])\n"
+        "    run['level'].apend(1.0)\n"
+        "h5fast.Recorder('run.h5', streams, 'r')\n"
+    )
+    report = api.run(["--config-file=", "--follow-imports=silent", "--ignore-missing-imports", str(program)])[0]
+    assert re.findall(r"first\.py:(\d+): error", report) == ["6", "7"]

@@ -14,7 +14,7 @@ from h5fast._core import AppendMethods, Buffer, Sink, compiled_methods
 from h5fast._description import cannot_grow, describe
 from h5fast._h5py import phil
 
-_Self = TypeVar("_Self", bound="_Appending")
+_Self = TypeVar("_Self", bound="AnyAppender")
 
 
 class Stats(NamedTuple):
@@ -27,7 +27,9 @@ class Stats(NamedTuple):
     peak_buffered_bytes: int
 
 
-class _Appending(AppendMethods):
+class AnyAppender(AppendMethods):
+    """What the two appenders share. A type checker sees each stream of a Recorder as one, which takes either's rows."""
+
     __slots__ = ("__weakref__", "_lease", "_shares_pipeline")
 
     def _open(
@@ -56,6 +58,12 @@ class _Appending(AppendMethods):
     def _attach(self, lease: Lease, buffer: Buffer, names: tuple[str, ...] | None, shared: bool = False) -> None:
         AppendMethods.__init__(self, buffer, names)
         self._lease, self._shares_pipeline = lease, shared
+
+    if TYPE_CHECKING:
+
+        def append(self, /, *values: Any, **columns: Any) -> None: ...
+
+        def extend(self, /, *values: Any, **columns: Any) -> None: ...
 
     def flush(self) -> None:
         """Return once every accepted row is in the file."""
@@ -96,7 +104,7 @@ class _Appending(AppendMethods):
         return f"<h5fast.{type(self).__name__}, {state}, {self._buffer.accepted} rows accepted>"
 
 
-class Appender(_Appending):
+class Appender(AnyAppender):
     """Appends rows to one dataset through a buffer.
 
     The dataset grows along `axis`, and a row has its other axes. `strict` refuses values that would
@@ -127,7 +135,7 @@ class Appender(_Appending):
         def extend(self, rows: Any) -> None: ...
 
 
-class TableAppender(_Appending):
+class TableAppender(AnyAppender):
     """Appends rows to equally long datasets in lock step. The options are those of `Appender`."""
 
     __slots__ = ()
@@ -146,12 +154,6 @@ class TableAppender(_Appending):
         options = Options.checked(buffer_bytes, threads, timeout, flush_interval)
         names = column_names(columns)
         self._open([columns[name] for name in names], names, axis, strict, options)
-
-    if TYPE_CHECKING:
-
-        def append(self, /, *values: Any, **columns: Any) -> None: ...
-
-        def extend(self, /, *values: Any, **columns: Any) -> None: ...
 
 
 if not TYPE_CHECKING:

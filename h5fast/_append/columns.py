@@ -2,8 +2,11 @@
 
 import copy
 import datetime
+import difflib
+import inspect
 import math
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,16 +16,32 @@ from h5py import h5t
 from numpy.typing import NDArray
 
 from h5fast._arguments import optional_count, whole_number
+from h5fast._h5py import make_new_dset
 from h5fast._values.cast import cast
-from h5fast._values.conventions import FILL_VALUE, TIME_UNITS, time_attributes, time_dtype, with_conventions
+from h5fast._values.conventions import (
+    FILL_VALUE,
+    OTHER_FILL_VALUE,
+    TIME_UNITS,
+    fill_attribute,
+    has_text,
+    stated_missing,
+    time_attributes,
+    time_dtype,
+    with_conventions,
+)
+from h5fast._values.meanings import conflicts
 from h5fast._values.naming import flattened, is_nested
 from h5fast._values.refusals import SHORT, TIME_TYPES
 from h5fast._values.rules import Clock, Ragged, RaggedForm, Rule, rule_of, under_scaleoffset
+from h5fast._values.times import NAT
 from h5fast._values.wrappers import byte_view, unwrap_all
 
 CHUNK_BYTES = 2**16
 MOST_CHUNK_BYTES = 2**32 - 1
 MOST_AXES = 32
+# An attribute must fit 64 KiB with its name and type, unless its dataset has the object header of HDF5 1.8.
+LARGE_ATTRIBUTE_BYTES = 2**15
+_H5PY_OPTIONS = frozenset(inspect.signature(make_new_dset).parameters) - {"parent", "name"}
 _AXIS = "each axis of row_shape (the shape of one row, without the axis that grows)"
 
 
@@ -33,14 +52,6 @@ class Column:
     then names the dataset that says where each row ends. `missing` is stored for a gap. A datetime64
     or timedelta64 type makes it a column of times.
     """
-
-    # These stand in for what old pickles lack.
-    ragged: RaggedForm | None = None
-    index: str | None = None
-    missing: Any = None
-    _fill: NDArray[Any] | None = None  # `missing`, as it is stored
-    _values_of: Ragged | None = None  # set in the Column for the values of a ragged one
-    _chunk_bytes = CHUNK_BYTES  # the aim, where `chunk_rows` is left open
 
     def __init__(
         self,
@@ -56,6 +67,9 @@ class Column:
     ) -> None:
         self.row_shape = _checked_shape(row_shape)
         self.dtype = _storable(dtype)
+        self.ragged: RaggedForm | None = None
+        self._values_of: Ragged | None = None  # set in the Column for the values of a ragged one
+        self._chunk_bytes = CHUNK_BYTES  # the aim, where `chunk_rows` is left open
         if self.row_shape[:1] == (None,):
             self.ragged = "array"
         elif not self.row_shape and (dtype is str or dtype is bytes):
@@ -66,11 +80,13 @@ class Column:
         self.h5py_options = h5py_options
         if taken := {"shape", "maxshape", "chunks", "data"} & set(h5py_options):
             raise TypeError(f"{min(taken)} is not an option here: row_shape and chunk_rows set the shapes")
+        for name in h5py_options.keys() - _H5PY_OPTIONS:
+            near = difflib.get_close_matches(name, [*_H5PY_OPTIONS, *inspect.signature(Column).parameters], 1)
+            raise TypeError(f"Column has no option {name!r}" + "".join(f"; did you mean {each!r}?" for each in near))
         if index is not None and not (self.ragged and isinstance(index, str)):
             raise TypeError(f"expected index to be a name, and only for a ragged column, got {index!r} for {self}")
         self.index, self.missing = index, missing
-        if missing is not None:
-            self._fill = _checked_missing(self)
+        self._fill = None if missing is None else _checked_missing(self)  # as it is stored
         for name, own in _own_attributes(self).items():
             if name in self.attrs and not _same(self.attrs[name], own):
                 raise ValueError(f"{self} sets the attribute {name!r} to {own!r} itself, got {self.attrs[name]!r}")
@@ -153,7 +169,7 @@ def _checked_missing(column: Column) -> NDArray[Any] | None:
 
 def _own_attributes(column: Column) -> dict[str, Any]:
     attributes: dict[str, Any] = {**time_attributes(column.dtype)} if _is_time(column.dtype) else {}
-    return attributes if column._fill is None else {**attributes, FILL_VALUE: column._fill}
+    return attributes if column._fill is None else {**attributes, fill_attribute(column.dtype): column._fill}
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -214,8 +230,10 @@ def create(
     options = dict(column.h5py_options)
     if options.get("dcpl"):  # h5py adds the filters to the very list that it is given
         options["dcpl"] = options["dcpl"].copy()
-    if column._fill is not None:
+    if column._fill is not None and not has_text(column.dtype):
         options["fillvalue"] = column._fill
+    if any(_is_large(value) for value in column.attrs.values()):
+        options["track_order"] = True  # which brings that header
     dataset = group.create_dataset(
         name,
         (0, *column.row_shape),
@@ -224,13 +242,38 @@ def create(
         chunks=chunks,
         **options,
     )
-    if attributes := {**column.attrs, **_own_attributes(column)}:
+    # Other readers know NaT for a gap only by this attribute. With no fill value beside it, it is not a `missing`.
+    not_a_time = {FILL_VALUE: np.int64(NAT)} if _is_time(column.dtype) and "fillvalue" not in options else {}
+    if attributes := {**not_a_time, **column.attrs, **_own_attributes(column)}:
         dataset.attrs.update(attributes)
     return dataset
 
 
+def _is_large(attribute: Any) -> bool:
+    """Each string or array of variable length takes 16 bytes, whatever it holds."""
+    array = np.asarray(attribute) if isinstance(attribute, list | tuple | range) else attribute
+    return max(getattr(array, "nbytes", 0), 16 * (getattr(array, "size", 0) or 0)) > LARGE_ATTRIBUTE_BYTES
+
+
 def check_meaning(dataset: h5py.Dataset, column: Column) -> None:
-    """Refuse an existing `dataset`, of the right type, that stores times or gaps otherwise than `column` would."""
+    """Refuse an existing `dataset`, of the right type, whose numbers mean something else than those of `column`."""
+    _check_times_and_gaps(dataset, column)
+    _check_attributes(dataset, column)
+
+
+def _check_attributes(dataset: h5py.Dataset, column: Column) -> None:
+    """As in `stitch`, except that an attribute which `column` does not state may have been written by `setup`."""
+    own = {FILL_VALUE, OTHER_FILL_VALUE, "start", "offset", *_own_attributes(column)}
+    for key, found, stated, is_certain in conflicts(dataset.attrs, column.attrs):
+        if key in own and (key not in column.attrs or key in _own_attributes(column)):
+            continue
+        text = f"dataset {dataset.name!r}: expected {key} {stated}, found {found}; it has one {key} for all its rows"
+        if is_certain and key in column.attrs:
+            raise ValueError(f"{text}, so convert the new ones, or start another stream")
+        warnings.warn(f"{text}, so state that in the Column's attrs", RuntimeWarning, stacklevel=2)
+
+
+def _check_times_and_gaps(dataset: h5py.Dataset, column: Column) -> None:
     where, times = f"dataset {dataset.name!r}", column.dtype if _is_time(column.dtype) else None
     if times is None and (found := time_dtype(dataset)) is not None:
         raise ValueError(f"{where}: expected type {column.dtype}, found times of {found}")
@@ -242,7 +285,7 @@ def check_meaning(dataset: h5py.Dataset, column: Column) -> None:
     if column._fill is not None and (
         rule.missing is None or repr(np.frombuffer(rule.missing, rule.dtype)[0]) != repr(column._fill[()])
     ):
-        found = dataset.attrs.get(FILL_VALUE)
+        found = stated_missing(dataset)
         raise ValueError(f"{where}: expected the missing value {column.missing!r}, found {found!r}")
 
 

@@ -10,6 +10,7 @@ import h5py
 from h5py import h5f, h5fd, h5i, h5r
 
 from h5fast._append.store import Store
+from h5fast._append.visits import after_the_visit, may_be_visited
 from h5fast._core import Slab, Space, closing_regardless, file_object, flush_file, refuse_after_failure
 from h5fast._h5py import phil
 from h5fast._os.forks import Guard
@@ -63,6 +64,14 @@ class Handles(Store):
         self._files[file.fileno] = file
         return file
 
+    def _is_visited(self) -> bool:
+        return any(file.valid and may_be_visited(file) for file in self._files.values())
+
+    def postpone_flush(self) -> bool:
+        if is_visited := self._is_visited():
+            after_the_visit(self.flush)
+        return is_visited
+
     def flush(self) -> None:
         for slab in self.slabs:
             refuse_after_failure(slab.dataset)
@@ -77,6 +86,12 @@ class Handles(Store):
         self.signals.run(lambda: [slab.release_space() for slab in self.slabs])
 
     def release(self) -> None:
+        if self._is_visited():
+            after_the_visit(self._release)
+        else:
+            self._release()
+
+    def _release(self) -> None:
         with phil:
             for slab in self.slabs:
                 with contextlib.suppress(OSError, ValueError):  # the first failure has been reported

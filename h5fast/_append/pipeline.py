@@ -83,6 +83,8 @@ class Pipeline:
                 self.store.flush()
                 self._flushed = written
 
+        if self.store.postpone_flush():
+            return
         self.signals.run(in_turn)
         if not self.closed:
             self.store.after_flush(asked)

@@ -38,6 +38,10 @@ class Store:
     def end_pause(self) -> None:
         """The process is ending. Drop an edit that was never left, as by a daemon thread."""
 
+    def postpone_flush(self) -> bool:
+        """If the files cannot be flushed at this moment, see to it that they soon are, and return true."""
+        return False
+
     def flush(self) -> None:
         """In a turn: make the rows that were written readable in the file."""
 

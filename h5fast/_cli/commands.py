@@ -69,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--name", default="data", help="the dataset's path in the file (default: data)")
     add("--dtype", type=_dtype, required=True, help="numpy type of the input, such as u2 or '>f4'")
     add("--shape", type=_shape, default=(), help="shape of one row, such as 512,512 (default: a number)")
+    add("--raw", action="store_true", help="take the input as raw rows even if it looks like text or a .npy file")
     add("--mode", choices=["x", "w", "a"], default="x", help="new run, replace, or go on (default: x)")
     add("--compression", choices=["gzip", "lzf", "bitshuffle", "lz4", "zstd"])
     add("--level", type=int, help="level of gzip or zstd")

@@ -6,6 +6,8 @@ import os
 import sys
 from typing import Any
 
+import numpy as np
+
 from h5fast._append.columns import Column, bytes_of_row
 from h5fast._cli.piping import pump
 from h5fast._cli.terminal import StatusLine, complain, size_text
@@ -28,10 +30,12 @@ def record(args: argparse.Namespace) -> int:
         rate = (counted - before) / elapsed
         return f"{counted:,} rows, {rate:,.0f} rows/s, {size_text(rate * row_bytes)}/s"
 
+    row = np.dtype((args.dtype, column.row_shape))  # in the input's byte order, which a column of times does not keep
+    is_surely_raw = args.raw or row.base.kind == "S"
     streams = {args.name: column}
     with system.stop_signals() as stop, Recorder(args.path, streams, args.mode, threads=threads, **options) as run:
         appender = run[args.name]
-        left, stopped = pump(source, stop, appender, column, lambda: status.update(progress))
+        left, stopped = pump(source, stop, appender, row, is_surely_raw, lambda: status.update(progress))
     summary = f"{appender.stats.accepted:,} rows recorded in {args.path}"
     status.show(summary, end="\n")
     if left:

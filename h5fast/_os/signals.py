@@ -2,8 +2,10 @@
 
 import _signal  # type: ignore[import-not-found]
 import contextlib
+import ctypes
 import itertools
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +17,30 @@ class _Arrivals(dict[int, Any]):
     """A handler that only notes each signal, with its frame."""
 
     __call__ = dict.__setitem__
+
+
+if sys.platform == "win32":
+    _get_action = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+    _set_action = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(("PyOS_setsig", ctypes.pythonapi))
+else:
+    _sigaction = ctypes.PyDLL(None).sigaction
+    _Action = ctypes.c_uint64 * 64  # room for any system's `struct sigaction`
+
+    def _get_action(number: int) -> Any:
+        _sigaction(number, None, action := _Action())
+        return action
+
+    def _set_action(number: int, action: Any) -> None:
+        _sigaction(number, action, None)
+
+
+def _set_python_handler(number: int, handler: Any) -> None:
+    """`signal.signal` alone would also replace a handler that C code has put in front of Python's, and its flags."""
+    action = _get_action(number)
+    try:
+        _signal.signal(number, handler)
+    finally:
+        _set_action(number, action)
 
 
 def _is_deferring() -> bool:
@@ -37,8 +63,8 @@ def signals_deferred() -> Iterator[None]:
     try:
         with contextlib.ExitStack() as restore:
             for number, handler in handlers.items():
-                restore.callback(_signal.signal, number, handler)
-                _signal.signal(number, arrived)
+                restore.callback(_set_python_handler, number, handler)
+                _set_python_handler(number, arrived)
             yield
     finally:
         for number, frame in arrived.items():

@@ -12,7 +12,7 @@ from h5fast._format.marker import Marker
 from h5fast._format.overlay import Overlay
 from h5fast._parts.tree import copy_tree
 from h5fast._read.sources import virtual_names
-from h5fast._values.conventions import FILL_VALUE
+from h5fast._values.conventions import stated_missing
 
 # A reader keeps each part open, and past its limit on open files, often 1,024, reads the rest as fill.
 MANY_PARTS = 500
@@ -71,7 +71,7 @@ def _creation(model: h5py.Dataset) -> h5p.PropDCID:
     creation.set_obj_track_times(False)
     creation.set_attr_creation_order(model.id.get_create_plist().get_attr_creation_order())
     # The fill value is what a missing part reads as.
-    if FILL_VALUE in model.attrs and model.dtype.kind in "iufcb":
+    if stated_missing(model) is not None and model.dtype.kind in "iufcb":
         creation.set_fill_value(np.array(model.fillvalue, model.dtype))
     elif model.dtype.kind == "f":
         creation.set_fill_value(np.array(np.nan, model.dtype))

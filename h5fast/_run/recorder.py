@@ -7,12 +7,12 @@ from typing import Any
 
 import h5py
 
-from h5fast._append.appender import stream_appender
+from h5fast._append.appender import AnyAppender, stream_appender
 from h5fast._append.columns import Column
 from h5fast._append.exiting import finished_before_exit
 from h5fast._append.options import Options
 from h5fast._append.pipeline import assemble
-from h5fast._arguments import one_of, optional_count, sync_seconds
+from h5fast._arguments import Mode, one_of, optional_count, sync_seconds
 from h5fast._core import Buffer
 from h5fast._os.durability import Durability
 from h5fast._os.files import StrPath, resolve
@@ -22,7 +22,7 @@ from h5fast._run.opening import Request, open_run
 from h5fast._run.streams import Hook, Streams
 
 
-class Recorder(Mapping[str, Any]):
+class Recorder(Mapping[str, AnyAppender]):
     """Records `streams` at `path`, and maps each name to its `Appender` or `TableAppender`.
 
     `mode` is "x" (a new run), "w" (replace) or "a" (recover if need be, and go on). `setup(file)`
@@ -37,8 +37,8 @@ class Recorder(Mapping[str, Any]):
     def __init__(
         self,
         path: StrPath,
-        streams: Mapping[str, Column | Mapping[str, Column]] | None = None,
-        mode: str = "x",
+        streams: Mapping[str, Any] | None = None,  # mypy infers `object` for a mix of Columns and dicts of them
+        mode: Mode = "x",
         *,
         setup: Hook | None = None,
         finish: Hook | None = None,
@@ -65,7 +65,7 @@ class Recorder(Mapping[str, Any]):
         opened = list(self._store.streams.values())
         ends = [stream.for_pipeline() for stream in opened]
         self._lease, buffers = assemble(f"the Recorder of {self._path}", self._store, options, ends)
-        self._appenders: dict[str, Any] = {}
+        self._appenders: dict[str, AnyAppender] = {}
         self._keys: dict[str, str] = {}  # how each stream's name was spelled
         for stream, buffer in zip(opened, buffers, strict=True):
             self._register(stream, buffer)
@@ -75,7 +75,7 @@ class Recorder(Mapping[str, Any]):
         checked.refuse_unrecordable()
         return checked
 
-    def _register(self, stream: OpenStream, buffer: Buffer) -> Any:
+    def _register(self, stream: OpenStream, buffer: Buffer) -> AnyAppender:
         if (old_key := self._keys.get(stream.name, stream.key)) != stream.key:
             del self._appenders[old_key]
             self._durability.synced.pop(old_key, None)
@@ -83,7 +83,7 @@ class Recorder(Mapping[str, Any]):
         appender = self._appenders[stream.key] = stream_appender(self._lease, buffer, stream.column_names)
         return appender
 
-    def add(self, name: str, columns: Column | Mapping[str, Column]) -> Any:
+    def add(self, name: str, columns: Column | Mapping[str, Column]) -> AnyAppender:
         """Open one more stream, and return its appender. It goes on in a stream that the run holds already."""
         checked = self._checked({name: columns})
         with self._paused(), self._store.exclusively():
@@ -110,7 +110,7 @@ class Recorder(Mapping[str, Any]):
         if self.closed:
             raise ValueError(f"{self._lease.pipeline.what} is closed")
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> AnyAppender:
         try:
             return self._appenders[name]
         except KeyError:

@@ -1,7 +1,7 @@
 """The checked cast: any Python value into an array that follows a rule, or an error that says why not.
 
 `where` names the dataset, and the field, in messages. With ``strict=False`` values are converted
-as h5py would convert them; shapes are checked either way.
+as h5py would convert them; shapes are checked, and gaps are kept or refused, either way.
 """
 
 import math
@@ -15,7 +15,8 @@ import numpy as np
 from h5py import h5t
 from numpy.typing import NDArray
 
-from h5fast._values.refusals import SHORT, Shape, shaped, squeezed, wrong_kind
+from h5fast._values.frames import with_labels
+from h5fast._values.refusals import SHORT, Shape, no_place_for_gaps, shaped, squeezed, wrong_kind
 from h5fast._values.rules import Rule
 from h5fast._values.times import cast_times, counts_of, holds_times
 from h5fast._values.wrappers import (
@@ -32,8 +33,6 @@ from h5fast._values.wrappers import (
 
 def cast(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDArray[Any]:
     """`value` as a C-contiguous array of `shape` and of the rule's dtype. It may share memory."""
-    if not strict and rule.missing is None and is_masked_array(value):
-        value = value.data
     if rule.kind in ("record", "vlen"):  # their parts come here again
         value = unwrap(value, rule, strict, where)
         has_gaps = is_gap(value, rule)
@@ -46,10 +45,7 @@ def cast(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> NDAr
 def missing_values(rule: Rule, shape: Shape, where: str) -> NDArray[Any]:
     """An array of `shape` that is all gaps."""
     if rule.missing is None:
-        raise ValueError(
-            f"{where}: expected plain values, got masked or null ones; "
-            "fill them, as with .filled(), or make the column with missing="
-        )
+        raise no_place_for_gaps(where)
     return np.frombuffer(bytearray(rule.missing) * math.prod(shape), rule.dtype).reshape(shape)
 
 
@@ -64,8 +60,6 @@ def _with_gaps(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -
         return np.frombuffer(b"".join(parts), rule.dtype) if parts else missing_values(rule, shape, where)
     data = shaped(np.asarray(np.ma.getdata(value)), shape, where).reshape(-1)
     gaps = np.ma.getmaskarray(value).reshape(-1)
-    if rule.missing is None and data.dtype.kind in "mM" and np.isnat(data[gaps]).all():  # Arrow's form of NaT
-        return cast(data, rule, data.shape, strict, where)
     if data.dtype.kind == "O":
         gaps = gaps | [is_gap(item, rule) for item in data]
     result, given = missing_values(rule, data.shape, where), data[~gaps]
@@ -189,6 +183,8 @@ def _numbers(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> 
     if not strict:
         if isinstance(value, np.ndarray) and array.dtype.kind in "iuf" and rule.kind in ("int", "float"):
             return _convert_as_h5py(array, rule.dtype)
+        if array.dtype.kind == "O" and rule.kind == "bool" and any(each is None for each in array):
+            raise no_place_for_gaps(where)  # numpy would take it for False
         return np.asarray(value, rule.dtype)
     if array.dtype.kind == "O":
         array = _from_objects(array, rule, where)
@@ -283,6 +279,7 @@ def _record(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> N
             value = np.ma.MaskedArray(value, mask.reshape(shape))
         elif value.dtype == rule.dtype and not rule.narrowed and not rule.dtype.hasobject:
             return value
+    value = with_labels(value, rule.fields)
     names = field_names(value)
     if names is None and squeezed(shape):
         return np.array([cast(item, rule, (), strict, where) for item in _elements(value, shape, where)], rule.dtype)
@@ -294,6 +291,8 @@ def _record(value: Any, rule: Rule, shape: Shape, strict: bool, where: str) -> N
     for name, member in rule.fields.items():
         if name in names:
             records[name] = cast(value[name], member, shape + member.shape, strict, f"{where}, field {name!r}")
+        elif member.missing is not None:
+            records[name] = missing_values(member, shape + member.shape, where)
     return records
 
 

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from h5fast._values.cast import cast
 from h5fast._values.rules import Clock, Rule, with_missing
-from h5fast._values.times import cast_times
+from h5fast._values.times import NAT, cast_times
 
 FILL_VALUE = "_FillValue"
 # CF's attributes alone do not tell a column of times from one of numbers to which its user gave a unit.
 TIME_TYPE = "h5fast_dtype"
+# xarray cannot open a file with a `_FillValue` that is a record, complex or opaque, so those have this in its place.
+OTHER_FILL_VALUE = "h5fast_missing"
 
 TIME_UNITS = {
     "D": "days",
@@ -29,6 +31,7 @@ TIME_UNITS = {
     "fs": "femtoseconds",
     "as": "attoseconds",
 }
+_FINER_THAN_CF = ("ps", "fs", "as")
 _UNIT_CODES = {name: code for code, name in TIME_UNITS.items()}
 _UNITS = re.compile(r"(\w+)(?: since (\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?) ?(?:Z|UTC|\+00:00)?)?")
 _GREGORIAN_REFORM = np.datetime64("1582-10-15")
@@ -37,12 +40,30 @@ _GREGORIAN_REFORM = np.datetime64("1582-10-15")
 def time_attributes(dtype: "np.dtype[Any]") -> dict[str, str]:
     """The attributes of a dataset that stores times of `dtype` as 64-bit counts."""
     code = np.datetime_data(dtype)[0]
+    if code in _FINER_THAN_CF:  # xarray cannot open a file that calls these times, so they are only counts to it
+        return {"units": TIME_UNITS[code], TIME_TYPE: dtype.name}
     if dtype.kind == "M":
         epoch = f"{TIME_UNITS[code]} since 1970-01-01"
         return {"units": epoch, "calendar": "proleptic_gregorian", TIME_TYPE: dtype.name}
     # xarray decodes durations only where `dtype` names one of its own resolutions.
     resolution = "s" if code in ("D", "h", "m") else code
     return {"units": TIME_UNITS[code], "dtype": f"timedelta64[{resolution}]", TIME_TYPE: dtype.name}
+
+
+def fill_attribute(dtype: "np.dtype[Any]") -> str:
+    """The attribute that holds `missing` in a new dataset of `dtype`."""
+    return OTHER_FILL_VALUE if dtype.kind in "Vc" else FILL_VALUE
+
+
+def stated_missing(dataset: h5py.Dataset) -> Any:
+    """The value that the attributes of `dataset` give for a gap, or None."""
+    fill = _attribute(dataset, FILL_VALUE)
+    return _attribute(dataset, OTHER_FILL_VALUE) if fill is None else fill
+
+
+def has_text(dtype: "np.dtype[Any]") -> bool:
+    """netCDF crashes on a fill value for fixed text, so `missing` is then kept only in the attribute."""
+    return dtype.base.kind == "S"
 
 
 def time_dtype(dataset: h5py.Dataset) -> "np.dtype[Any] | None":
@@ -60,14 +81,15 @@ def with_conventions(rule: Rule, dataset: h5py.Dataset) -> Rule:
     """`rule`, for one element of `dataset`, with the gaps and times that its attributes describe."""
     if not h5a.get_num_attrs(dataset.id):
         return rule
-    if not rule.dtype.hasobject and not rule.shape and (fill := _attribute(dataset, FILL_VALUE)) is not None:
+    if not rule.dtype.hasobject and not rule.shape and (fill := stated_missing(dataset)) is not None:
         try:
             missing = cast(fill, rule, (), True, FILL_VALUE)
         except (TypeError, ValueError):  # another program's attribute, which these values cannot hold
             pass
         else:
             declared = not np.ndim(fill) and repr(missing[()]) == repr(np.asarray(dataset.fillvalue, rule.dtype)[()])
-            rule = with_missing(rule, missing.tobytes(), declared)
+            if declared or TIME_TYPE not in dataset.attrs or missing[()] != NAT:  # every column of times has that one
+                rule = with_missing(rule, missing.tobytes(), declared or has_text(rule.dtype))
     return replace(rule, clock=_clock(dataset)) if rule.kind == "int" else rule
 
 
@@ -88,7 +110,9 @@ def _clock(dataset: h5py.Dataset) -> Clock | None:
     units = _UNITS.fullmatch(_text(dataset, "units").strip())
     if not units or units[1] not in _UNIT_CODES or "scale_factor" in dataset.attrs or "add_offset" in dataset.attrs:
         return None
-    dtype = np.dtype(f"{'M' if units[2] else 'm'}8[{_UNIT_CODES[units[1]]}]")
+    code = _UNIT_CODES[units[1]]
+    is_date = units[2] or (code in _FINER_THAN_CF and _text(dataset, TIME_TYPE).startswith("datetime64"))
+    dtype = np.dtype(f"{'M' if is_date else 'm'}8[{code}]")
     clock = Clock(dtype, takes_counts=_text(dataset, TIME_TYPE) != dtype.name or dataset.dtype != "i8")
     if not units[2]:
         return clock

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from h5fast._values.conventions import FILL_VALUE, TIME_TYPE
+from h5fast._values.conventions import FILL_VALUE, OTHER_FILL_VALUE, TIME_TYPE
 
 # Those of CF, NeXus and NWB. Each has what its absence means, or None where that is not known.
 _MEANINGS = {
@@ -18,6 +18,7 @@ _MEANINGS = {
     "calendar": None,
     TIME_TYPE: None,
     FILL_VALUE: None,
+    OTHER_FILL_VALUE: None,
     "missing_value": None,
     "flag_values": None,
     "flag_masks": None,

@@ -1,9 +1,10 @@
 """Matches the arguments of a call, and the parts of a nested row, to the columns of a table."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
+from h5fast._values.frames import with_labels
 from h5fast._values.refusals import SHORT
 from h5fast._values.wrappers import as_mapping, field_names
 
@@ -33,8 +34,13 @@ def _is_named_tuple(value: Any) -> bool:
     return isinstance(value, tuple) and hasattr(value, "_asdict")
 
 
-def _named(value: Any) -> Any:
-    return value._asdict() if _is_named_tuple(value) else as_mapping(value)
+def _named(value: Any, wanted: Container[str] = ()) -> Any:
+    return value._asdict() if _is_named_tuple(value) else with_labels(as_mapping(value), wanted)
+
+
+def _is_empty_group(value: Any) -> bool:
+    """Such as the `info={}` of a step, for which `Column.like` makes no column."""
+    return is_nested(value) and not flattened(value)
 
 
 class ColumnNames:
@@ -57,7 +63,7 @@ class ColumnNames:
         """One value for each column, in their order."""
         names = self._names
         lone = positional[0] if len(positional) == 1 and not named else None
-        row = _named(lone) if lone is not None else None
+        row = _named(lone, self.tree) if lone is not None else None
         keys = field_names(row)
         if keys is not None and (len(names) > 1 or self._names_the_only_column(row, keys)):
             found: dict[int, Any] = {}
@@ -76,19 +82,23 @@ class ColumnNames:
 
     def _names_the_only_column(self, row: Any, keys: list[Any]) -> bool:
         """Otherwise `row` is that column's own value: a record, or a Series."""
+        if type(row) is dict:
+            keys = [key for key in keys if key in self.tree or not _is_empty_group(row[key])]
         return keys[0] in self.tree if len(keys) == 1 else not keys and isinstance(row, Mapping)
 
     def _match(self, tree: Tree, row: Any, keys: list[Any], prefix: str, found: dict[int, Any]) -> str:
         """Note the value of each column in `found`. Returns what is wrong, if anything."""
         for key in keys:
             target = tree.get(key)
+            if target is None and _is_empty_group(row[key]):
+                continue
             if target is None:
                 return f"there is no column {prefix + key if isinstance(key, str) else key!r}"
             if isinstance(target, int):
                 if target in found:
                     return f"{self._names[target]!r} is given twice"
                 found[target] = row[key]
-            elif (group := _named(row[key])) is not None:
+            elif (group := _named(row[key], target)) is not None:
                 if (inner := field_names(group)) is None:
                     return f"{prefix + key!r} is a group of columns, and got {SHORT.repr(group)}"
                 if fault := self._match(target, group, inner, f"{prefix}{key}/", found):

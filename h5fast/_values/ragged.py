@@ -7,9 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from h5fast._values.cast import cast
+from h5fast._values.frames import is_arrow_scalar, is_null, is_pandas_gap
 from h5fast._values.refusals import SHORT, wrong_kind
 from h5fast._values.rules import Rule
-from h5fast._values.wrappers import byte_view, is_array_like, unwrap
+from h5fast._values.wrappers import byte_view, is_array_like, is_masked_scalar, unwrap
+
+
+def is_missing_row(row: Any, form: str) -> bool:
+    """NaN alone is no row of any form, but only for text and blobs is it surely meant as a gap."""
+    return is_null(row) or is_masked_scalar(row) or (form != "array" and is_pandas_gap(row))
 
 
 def text_values(row: Any, where: str) -> NDArray[Any]:
@@ -40,7 +46,7 @@ def blob_values(row: Any, rule: Rule, where: str) -> NDArray[Any]:
 
 
 def _scalar(row: Any) -> Any:
-    if hasattr(row, "as_py"):  # Arrow's
+    if is_arrow_scalar(row):
         return row.as_py()
     return row.item() if type(row) is np.ndarray and row.size == 1 and row.dtype.kind in "SUTO" else row
 

@@ -23,6 +23,13 @@ def wrong_kind(where: str, expected: str, value: Any, *, holds_times: bool = Fal
     return TypeError(f"{where}: expected {expected}, got {type(value).__name__} {SHORT.repr(value)}{hint}")
 
 
+def no_place_for_gaps(where: str) -> ValueError:
+    return ValueError(
+        f"{where}: expected plain values, got masked or null ones; "
+        "fill them, as with .filled(), or make the column with missing="
+    )
+
+
 def squeezed(shape: Shape) -> Shape:
     """`shape` without its axes of length 1."""
     return tuple(n for n in shape if n != 1)

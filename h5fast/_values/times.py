@@ -13,7 +13,7 @@ _TAKEN: dict[str, tuple[type, ...]] = {
     "M": (np.datetime64, datetime.date, str, bytes, type(None)),
     "m": (np.timedelta64, datetime.timedelta, int, type(None)),
 }
-_NAT = -(2**63)
+NAT = -(2**63)
 
 
 def holds_times(value: Any) -> bool:
@@ -31,7 +31,7 @@ def counts_of(value: Any, clock: Clock, shape: Shape, strict: bool, where: str) 
     counts = times.view("i8")
     if not clock.epoch:
         return counts
-    return np.array([count if count == _NAT else count - clock.epoch for count in counts.tolist()], object)
+    return np.array([count if count == NAT else count - clock.epoch for count in counts.tolist()], object)
 
 
 def cast_times(
@@ -99,7 +99,9 @@ def _numpy_time(value: Any, dtype: "np.dtype[Any]", where: str, takes_integers: 
 
 
 def _inexact(dtype: "np.dtype[Any]", value: Any, where: str) -> ValueError:
+    unit = f"{dtype.char}8[{np.datetime_data(dtype)[0]}]"
     return ValueError(
         f"{where}: expected values that {dtype} holds exactly, got {SHORT.repr(value)}, "
-        "which its unit would round or which is out of its range"
+        f"which its unit would round or which is out of its range; round it yourself, as with np.array(value, "
+        f"'{unit}'), or give the column a finer unit, such as '{dtype.char}8[us]' for Python's times"
     )

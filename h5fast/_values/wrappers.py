@@ -13,13 +13,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from h5fast._values.frames import column_values, frame_columns, is_arrow, is_polars
+from h5fast._values.frames import (
+    column_values,
+    is_arrow_scalar,
+    is_columnar,
+    is_null,
+    is_pandas_gap,
+    named_parts,
+    scalar_value,
+)
+from h5fast._values.nulls import has_nulls, with_nulls_for
 from h5fast._values.refusals import SHORT, wrong_kind
 from h5fast._values.rules import Rule
 
 MOST_AXES = 64  # numpy's
 
 _SCALARS = frozenset({bool, int, float, complex, str, bytes, *np.sctypeDict.values()})
+_TEXTS = frozenset({str, bytes, np.str_, np.bytes_})
 _UNWRAPPED = _SCALARS | {np.ndarray, list, tuple, dict, type(None)}
 _FLAT = (str, bytes, bytearray, memoryview, range, stdlib_array.array, ctypes.Array, np.generic)
 _NO_UNIT = ("", "dimensionless", "1.0 dimensionless")
@@ -40,21 +50,19 @@ def is_masked_array(value: Any) -> bool:
 
 
 def is_gap(value: Any, rule: Rule) -> bool:
-    """Whether `value` is one masked element or, where `rule` has a place for gaps, None or pandas's NA."""
-    return is_masked_scalar(value) or (rule.missing is not None and is_null(value))
+    """Whether `value` is one masked element or, where `rule` has a place for gaps, a null."""
+    if is_masked_scalar(value):
+        return True
+    return rule.missing is not None and (is_null(value) or (rule.kind == "text" and is_pandas_gap(value)))
 
 
 def is_masked_scalar(value: Any) -> bool:
     return is_masked_array(value) and not value.ndim and value.mask.dtype == bool and bool(value.mask)
 
 
-def is_null(value: Any) -> bool:
-    return value is None or value is getattr(sys.modules.get("pandas"), "NA", None)
-
-
 def byte_view(value: Any) -> memoryview | None:
     """The memory of an object that is plain bytes, such as an mmap, and not an array of small numbers."""
-    if is_array_like(value) or isinstance(value, stdlib_array.array):
+    if is_array_like(value) or isinstance(value, stdlib_array.array) or is_arrow_scalar(value):
         return value if isinstance(value, memoryview) and value.format in ("B", "c") else None
     view = _buffer(value)
     return view if view is not None and view.format in ("B", "b", "c") else None
@@ -68,7 +76,7 @@ def _buffer(value: Any) -> memoryview | None:
 
 
 def exact_array(value: Any, rule: Rule) -> NDArray[Any]:
-    """`value` as an array. numpy's and pandas's guess at a type would round a large integer beside a float."""
+    """`value` as an array. numpy's guess at a type would round a large integer beside a float."""
     array = np.asanyarray(value)
     if (
         array.dtype.kind in "fc"
@@ -83,7 +91,7 @@ def exact_array(value: Any, rule: Rule) -> NDArray[Any]:
 def _as_objects(value: Any) -> NDArray[Any]:
     if isinstance(value, list | tuple) and np.ndim(value[0]):
         return np.array([_as_objects(item) for item in value], object)
-    return value.to_numpy(object) if hasattr(value, "iloc") else np.asarray(value, object)
+    return np.asarray(value, object)
 
 
 def field_names(value: Any) -> list[Any] | None:
@@ -94,29 +102,38 @@ def field_names(value: Any) -> list[Any] | None:
 
 
 def as_mapping(value: Any) -> Any:
-    """A dataclass, an Arrow table or a polars frame as a dict of its parts. Anything else as it is."""
+    """A dataclass, or a frame or struct of Arrow or polars, as a dict of its parts. Anything else as it is."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type) and not is_array_like(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    columns = frame_columns(value)
-    return value if columns is None else columns
+    parts = named_parts(value)
+    return value if parts is None else parts
 
 
 def unwrap(value: Any, rule: Rule, strict: bool, where: str) -> Any:
     """`value` out of its outermost wrapper: an array, masked if need be, where it stands for one."""
     if type(value) in _UNWRAPPED:
         return value
+    by_name = (rule.item or rule).kind == "record"
+    if is_arrow_scalar(value):
+        return with_nulls_for(rule, scalar_value(value), where)
+    if is_columnar(value) and not (by_name and hasattr(value, "keys")):
+        return _from_columnar(value, rule, strict, where)
     if not is_array_like(value) and not isinstance(value, _FLAT):
-        if hasattr(value, "__dlpack__") and not is_arrow(value):
+        if hasattr(value, "__dlpack__"):
             return _from_dlpack(value, where)
         if (view := _buffer(value)) is not None:
             return view
-    by_name = (rule.item or rule).kind == "record"
     if by_name:
         value = as_mapping(value)
-    if not strict and rule.missing is None:  # h5py converts an ndarray in one way, and all else in another
-        return value
-    if is_arrow(value) or is_polars(value):
-        return _from_columnar(value, rule)
+    if not strict and rule.missing is None and not isinstance(value, np.ndarray):
+        # h5py converts an ndarray in one way, and all else in another. So the wrapper stays, unless it hides a mask.
+        inner = _from_array_like(value, rule, strict, where)
+        return inner if is_masked_array(inner) else value
+    return _from_array_like(value, rule, strict, where)
+
+
+def _from_array_like(value: Any, rule: Rule, strict: bool, where: str) -> Any:
+    by_name = (rule.item or rule).kind == "record"
     if hasattr(type(value), "variable") or hasattr(type(value), "to_index_variable"):  # xarray's arrays
         return unwrap(value.data, rule, strict, where)
     if strict:
@@ -127,14 +144,12 @@ def unwrap(value: Any, rule: Rule, strict: bool, where: str) -> Any:
         if hasattr(value, "unmasked") and hasattr(value, "mask"):  # astropy's
             return np.ma.MaskedArray(value.unmasked, value.mask)
         return value
+    if not strict and hasattr(type(value), "magnitude"):
+        return value
     if isinstance(value, _FLAT) or not hasattr(value, "__array__") or (by_name and hasattr(value, "keys")):
         return value
     if hasattr(value, "__dask_graph__") and value.__dask_graph__() is not None:
         return unwrap(value.compute(), rule, strict, where)
-    if rule.missing is not None and hasattr(value, "isna") and not isinstance(getattr(value, "dtype", 0), np.dtype):
-        return _from_nullable(value)
-    if getattr(getattr(value, "dtype", None), "tz", None) and (rule.clock or rule.kind == "time"):
-        return value.to_numpy(value.dtype.base)  # in UTC, with no Python object for each time
     return unwrap(exact_array(value, rule), rule, strict, where)
 
 
@@ -147,30 +162,18 @@ def _from_dlpack(value: Any, where: str) -> NDArray[Any]:
         ) from error
 
 
-def _from_columnar(value: Any, rule: Rule) -> Any:
-    """An array or a scalar of Arrow or polars, or one of their tables as rows of numbers."""
-    if hasattr(value, "as_py"):
-        return value.as_py()
-    if (columns := frame_columns(value)) is not None:
-        arrays = [np.ma.asanyarray(column) for column in columns.values()]
-        mixed = len({array.dtype for array in arrays}) > 1
-        values = np.ma.stack([array.astype(object) if mixed else array for array in arrays], axis=1)
-    else:
-        values = column_values(value) if hasattr(value, "null_count") else value
-    if is_masked_array(values) and rule.missing is None and rule.kind in ("float", "complex"):
-        return np.asarray(value)  # these libraries' own choice, as it is pandas's: a null becomes NaN
-    return values
-
-
-def _from_nullable(value: Any) -> NDArray[Any]:
-    """A DataFrame, or an array of one of pandas's own types, whose gaps numpy would turn into NaN."""
-    if hasattr(value, "columns"):
-        columns = [value.iloc[:, i] for i in range(value.shape[1])]
-        gaps = np.transpose([each.isna() & (not isinstance(each.dtype, np.dtype)) for each in columns])
-        return np.ma.MaskedArray(value.to_numpy(object), gaps)
-    dtype = getattr(value.dtype, "numpy_dtype", np.dtype(object))
-    data = value.to_numpy(dtype, na_value=dtype.type(0)) if dtype.kind in "biuf" else value.to_numpy(object)
-    return np.ma.MaskedArray(data, np.asarray(value.isna()))
+def _from_columnar(value: Any, rule: Rule, strict: bool, where: str) -> Any:
+    """A column or a frame of pandas, Arrow or polars. A frame gives records by name, or else rows of values."""
+    element = rule.item or rule
+    if element.kind == "record" and (parts := named_parts(value)) is not None:
+        return with_nulls_for(rule, {name: column_values(part, True) for name, part in parts.items()}, where)
+    if strict:
+        _refuse_quantity(value, where)
+    values = column_values(value, nan_is_value=element.kind in ("float", "complex"))
+    is_as_h5py = not strict and rule.missing is None and rule.kind in ("int", "float") and not rule.ragged
+    if is_as_h5py and type(values) is np.ndarray and values.dtype.kind in "biuf":
+        return value  # which h5py has numpy convert, and not HDF5
+    return with_nulls_for(rule, values, where) if has_nulls(values) else values
 
 
 def _refuse_quantity(value: Any, where: str) -> None:
@@ -186,6 +189,11 @@ def _refuse_quantity(value: Any, where: str) -> None:
         )
 
 
+def _are_present(items: Any, rule: Rule) -> bool:
+    """Whether all `items` are scalars of types that cannot stand for a gap."""
+    return (_TEXTS if rule.kind == "text" else _SCALARS).issuperset(map(type, items))
+
+
 def unwrap_all(value: Any, rule: Rule, strict: bool, where: str, depth: int = 0) -> tuple[Any, bool]:
     """`value` as arrays, lists and scalars, and whether it has gaps. Not for records, which may be mappings."""
     value = unwrap(value, rule, strict, where)
@@ -193,8 +201,8 @@ def unwrap_all(value: Any, rule: Rule, strict: bool, where: str, depth: int = 0)
         raise ValueError(f"{where}: expected the shape of a row, got sequences nested more than {MOST_AXES} deep")
     if isinstance(value, np.ndarray):
         masked = is_masked_array(value) and not value.dtype.names and bool(np.ma.getmask(value).any())
-        has_gaps = masked and (strict or rule.missing is not None)
-        if value.dtype.kind != "O" or _SCALARS.issuperset(map(type, value.flat)):
+        has_gaps = masked
+        if value.dtype.kind != "O" or _are_present(value.flat, rule):
             return value, has_gaps
         data = np.array(value).reshape(-1)
         for i in np.flatnonzero(~np.ma.getmask(value)) if masked else range(data.size):
@@ -203,13 +211,13 @@ def unwrap_all(value: Any, rule: Rule, strict: bool, where: str, depth: int = 0)
         data = data.reshape(value.shape)
         return (np.ma.MaskedArray(data, np.ma.getmask(value)) if masked else data), has_gaps
     if isinstance(value, _FLAT) or is_array_like(value):
-        return value, False
+        return value, isinstance(value, np.floating) and is_gap(value, rule)
     if isinstance(value, Mapping) or hasattr(value, "keys"):
         raise wrong_kind(where, "values in order", value)
     if not (hasattr(type(value), "__len__") and hasattr(type(value), "__getitem__")):
         return value, is_gap(value, rule)
     items = list(value)
-    if _SCALARS.issuperset(map(type, items)):
+    if _are_present(items, rule):
         return items, False
     parts = [unwrap_all(item, rule, strict, where, depth + 1) for item in items]
     return [item for item, _ in parts], any(has_gaps for _, has_gaps in parts)

@@ -106,3 +106,14 @@ def test_a_file_of_an_older_plugin_goes_on_with_the_same_settings_only(path, old
             h5fast.create_dataset(file, "x", 8, "f4", exist_ok=True, **others)
         h5fast.create_dataset(file, "x", 8, "f4", exist_ok=True, **same_settings).extend(ROWS[50:])
     same(read(path), ROWS)
+
+
+@pytest.mark.parametrize("shape", [(2,), (2, 3)])
+def test_a_vlarray_whose_items_are_arrays_is_refused_before_it_takes_a_row(path, shape):
+    tables = pytest.importorskip("tables")
+    with tables.open_file(path, "w") as file:
+        file.create_vlarray("/", "pairs", tables.Int32Atom(shape=shape)).append(np.ones((1, *shape)))
+    with h5py.File(path, "a") as file:
+        for take in (h5fast.Appender, lambda dataset: h5fast.Dataset(dataset).append(np.ones((1, *shape)))):
+            with pytest.raises(TypeError, match=r"'/pairs'.*cannot write"):
+                take(file["pairs"])

@@ -1,3 +1,4 @@
+import io
 import os
 import signal
 import subprocess
@@ -229,3 +230,33 @@ def test_a_mistake_is_one_line(tmp_path, monkeypatch, args, message):
     printed = h5fast_command(*args, status=2 if is_usage else 1)
     assert printed.startswith("h5fast") and message in printed and len(printed.splitlines()) == 1
     assert os.listdir(tmp_path) == ["text"]
+
+
+def npy(values):
+    np.save(content := io.BytesIO(), values)
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("data", "dtype"),
+    [
+        (npy(np.arange(8.0)), "f8"),
+        (b"23.4567\n", "f8"),
+        (b"t,volts\r\n1,2e-3\r\n2,nan\r\n", "u2"),
+        (b"1 2 3 4 5 6 ", "u1"),
+    ],
+    ids=["npy", "one line", "csv", "spaces"],
+)
+def test_record_refuses_what_is_not_raw_unless_told(path, data, dtype):
+    assert "--raw" in h5fast_command("record", path, "--dtype", dtype, data=data, status=1)
+    assert len(read(path, "data")) == 0
+    h5fast_command("record", path, "--dtype", "u1", "--raw", "--mode", "w", data=data)
+    assert read(path, "data").tobytes() == data
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows"), [(">M8[s]", [[1, 2**30]]), (">m8[ns]", [[3, 4]]), ("u1", [[65, 66], [67, 10]])]
+)
+def test_record_reads_raw_rows_in_their_own_byte_order(path, dtype, rows):
+    h5fast_command("record", path, "--dtype", dtype, "--shape", "2", data=np.array(rows).astype(dtype).tobytes())
+    assert read(path, "data").tolist() == rows

@@ -1,5 +1,7 @@
 """No row is lost and nothing hangs, whenever a signal arrives."""
 
+import sys
+
 import numpy as np
 import pytest
 from support import python, read, same
@@ -175,3 +177,21 @@ def test_the_error_of_a_signal_handler_is_not_swallowed(path):
     """
     assert python(code, path).stdout == "stopped\n"
     same(read(path), np.arange(300_000))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs faulthandler.register")
+def test_a_handler_of_c_code_works_during_and_after_a_sync(path):
+    code = """
+        import faulthandler, signal
+        from h5fast._os.signals import signals_deferred
+        signal.signal(signal.SIGTERM, lambda *_: print("python", flush=True))
+        faulthandler.register(signal.SIGTERM, sys.stdout, all_threads=False, chain=True)
+        with signals_deferred():
+            signal.raise_signal(signal.SIGTERM)
+            print("body", flush=True)
+        with h5fast.Recorder(sys.argv[1], {"x": h5fast.Column()}) as run:
+            run["x"].append(1)
+        signal.raise_signal(signal.SIGTERM)
+    """
+    words = [line.split()[0] for line in python(code, path).stdout.splitlines() if not line.startswith(" ")]
+    assert words == ["Stack", "body", "python", "Stack", "python"]

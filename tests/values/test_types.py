@@ -102,8 +102,9 @@ def test_numbers_in_every_form(file, write, dtype, shape):
         np.asfortranarray(row),
         wide[..., 0],
     ]
-    forms += [row.real.astype("i8"), row.real.astype("f8"), row.squeeze(), row[None], row.tobytes()]
-    forms += [bytearray(row.tobytes()), memoryview(row.tobytes()), np.ma.array(row), row.astype(object)]
+    forms += [row.real.astype("i8"), row.real.astype("f8"), row.squeeze(), row[None]]
+    forms += [row.tobytes(), bytearray(row.tobytes())] if shape or row.itemsize == 1 else []
+    forms += [memoryview(row.tobytes()), np.ma.array(row), row.astype(object)]
     stored = write(h5fast.create_dataset(file, "x", shape, dtype), forms)
     same(stored, np.stack([row] * len(forms)))
     assert stored.dtype == np.dtype(dtype)
@@ -281,7 +282,7 @@ def test_types_narrower_than_their_dtype(file, write):
     twelve.set_offset(2)
     dataset = low_level(file, twelve)
     assert write(dataset, [4095, np.uint16(7)]).tolist() == [4095, 7]
-    for bad in (5000, np.uint16(4096), np.array(4096, "u2"), np.uint16(4096).tobytes()):
+    for bad in (5000, np.uint16(4096), np.array(4096, "u2"), memoryview(np.uint16(4096).tobytes())):
         refused(dataset, 1, bad, match="4095")
 
     short = h5t.IEEE_F32LE.copy()

@@ -184,7 +184,7 @@ def beside_an_iterator(file, dtype, value, count):
 
 def test_a_column_means_the_same_beside_an_iterator(file):
     pandas = pytest.importorskip("pandas")
-    assert beside_an_iterator(file, "<u2", np.array([258, 772], "<u2").tobytes(), 2) == [258, 772]
+    assert beside_an_iterator(file, "<u2", memoryview(np.array([258, 772], "<u2").tobytes()), 2) == [258, 772]
     assert beside_an_iterator(file, "S8", pandas.DataFrame({"name": ["copper"]}), 1) == [b"copper"]
     assert beside_an_iterator(file, [("a", "i4"), ("b", "i4")], {"b": [1, 2], "a": [3, 4]}, 2) == [(3, 1), (4, 2)]
     for dtype, value in [("i8", {1: 50, 2: 60}), ("S8", "ab"), ("i8", np.ma.masked_equal([1, 2], 2))]:

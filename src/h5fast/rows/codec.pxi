@@ -1,6 +1,7 @@
 # Whatever a caller gives as a row, or as rows, into a checked array in the column's own type.
 
 from h5fast._values.cast import cast, missing_values
+from h5fast._values.refusals import SHORT
 from h5fast._values.rules import with_missing
 from h5fast._values.wrappers import byte_view, exact_array, field_names, is_array_like, unwrap
 
@@ -26,6 +27,7 @@ cdef class Codec:
     cdef object layout, rule
     cdef str where
     cdef bint strict, takes_bytes, has_objects
+    cdef bint is_one_number  # of more than one byte, so that bytes are more likely its text than its memory
     cdef bint optional  # a row may be left out
     cdef Py_ssize_t row_bytes
 
@@ -40,8 +42,9 @@ cdef class Codec:
         self.has_objects = rule.dtype.hasobject
         self.optional = rule.missing is not None
         self.takes_bytes = not self.has_objects and not has_strings(rule)
+        self.is_one_number = rule.dtype.kind in "iufcmM" and self.row_bytes == rule.dtype.itemsize > 1
         self.packer = Packer(rule)
-        self.packer.takes_bytes = self.takes_bytes and not rule.narrowed
+        self.packer.takes_bytes = self.takes_bytes and not rule.narrowed and not self.is_one_number
 
     cdef cnp.ndarray blank(self, Py_ssize_t count):
         """Room for `count` rows; zeros, so that the padding in a record holds no stray memory."""
@@ -58,6 +61,7 @@ cdef class Codec:
                 return value
             self.refuse_mix_up(value, 0)
         elif self.takes_bytes and isinstance(value, (bytes, bytearray)):
+            self.refuse_text_of_number(value)
             return self.from_bytes(value, 1)
         elif self.rule.kind != "vlen":
             array = self.blank(1)
@@ -90,6 +94,8 @@ cdef class Codec:
             return None, tuple(values)  # a row's own code may change a list
         view = byte_view(values) if self.takes_bytes else None
         if view is not None:
+            if self.rule.ragged is None:
+                self.refuse_text_of_number(values)
             return self.from_bytes(view, view.nbytes // self.row_bytes), None
         values = unwrap(values, self.rule, self.strict, self.where)
         names = field_names(values) if self.rule.kind == "record" else None
@@ -149,6 +155,14 @@ cdef class Codec:
                     f"{self.where}: expected {'rows of ' if axis else ''}shape {self.rule.shape}, got shape "
                     f"{value.shape}; append takes one row, and extend several"
                 )
+        return 0
+
+    cdef int refuse_text_of_number(self, object value) except -1:
+        if self.is_one_number and isinstance(value, (bytes, bytearray)):
+            raise TypeError(
+                f"{self.where}: expected numbers, got {type(value).__name__} {SHORT.repr(bytes(value[:80]))}; "
+                "parse text yourself, as with float(), and pass raw bytes as a memoryview"
+            )
         return 0
 
     cdef cnp.ndarray from_bytes(self, object raw, Py_ssize_t count):

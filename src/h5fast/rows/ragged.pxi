@@ -1,8 +1,7 @@
 # The rows of a ragged column into its values, end to end, and the place where each row ends.
 
-from h5fast._values.ragged import blob_values, text_values
+from h5fast._values.ragged import blob_values, is_missing_row, text_values
 from h5fast._values.refusals import wrong_kind
-from h5fast._values.wrappers import is_masked_scalar, is_null
 
 cdef enum Content:
     ARRAYS, TEXTS, BLOBS
@@ -63,7 +62,7 @@ cdef class RaggedCodec(Codec):
 
     cdef cnp.ndarray values_of(self, object row):
         """The checked values of one row, which may share its memory."""
-        if is_null(row) or is_masked_scalar(row):
+        if is_missing_row(row, self.rule.ragged.form):
             if not self.optional:
                 raise wrong_kind(self.where, "a row", None)
             return self.blank(0)
@@ -103,7 +102,7 @@ cdef class RaggedCodec(Codec):
         rows = unwrap(rows, self.rule, self.strict, self.where)
         if type(rows) is cnp.ndarray and rows.dtype.kind in "UT" and rows.ndim == 1:
             return rows.tolist()
-        if isinstance(rows, memoryview) or hasattr(rows, "iloc"):
+        if isinstance(rows, memoryview):
             rows = np.asarray(rows)
         return self.iterable(rows)
 
