@@ -8,6 +8,8 @@ enum {
     MOST_ROOM = 64 << 20,
     LARGE_BYTES = 64 << 10,         /* an assignment from this size on may go straight to the file ... */
     OVERWRITE_BYTES = 8 << 20,      /* ... if it has this size, or comes after this much of overwriting */
+    MOST_ITEM_BYTES = 64,           /* and values of at most this size */
+    GUARDED_BYTES = 4 << 20,        /* so that the values across its pages fit a small journal */
     SUPERBLOCK_COVER = 0,           /* HDF5 sees its own flags and end, and the file has others */
     FREE_SPACE_COVER = 1,           /* HDF5 sees its saved lists of free space, and the file names none */
 };
@@ -120,20 +122,23 @@ static int write_through(Writer *writer, int64_t at, const char *bytes, int64_t 
     return change_image(image, at, bytes, size, &writer->error);
 }
 
+static int write_values(Writer *writer, int64_t at, const char *bytes, int64_t size);
+
 /* Fails only if a page cannot be read or allocated. */
 static int accept_write(Writer *writer, int64_t at, const char *bytes, int64_t size, bool is_raw_data) {
     Image *image = &writer->start.image;
     int64_t held = GREATER(0, LESSER(size, writer->committed_end - at));
+    bool is_passed = false;
     int error = 0;
     for (Cover *cover = image->covers; cover < image->covers + COVERS; cover++)
         copy_overlap(cover->bytes, cover->at, cover->size, bytes, at, size);
     if (size == image->covers[SUPERBLOCK_COVER].size && at == image->covers[SUPERBLOCK_COVER].at) return 0;
     if (is_raw_data) {
         writer->overwritten = GREATER(0, LESSER(writer->overwritten + 2 * held - size, 2 * OVERWRITE_BYTES));
-        /* A write is torn only between sectors, and so leaves each value whole if none lies across two. */
-        if (writer->passing_item && at % writer->passing_item == 0) held = 0;
+        is_passed = held && writer->passing_item && !writer->error && !write_values(writer, at, bytes, held);
     }
-    if (held) error = change_image(image, at, bytes, held, &writer->error);
+    if (is_passed) error = refresh_image(image, at, bytes, held, &writer->error);
+    else if (held) error = change_image(image, at, bytes, held, &writer->error);
     if (held < size && !error) error = write_through(writer, at + held, bytes + held, size - held);
     if (error) writer->error = error, writer->is_ruined = true;
     return error;
@@ -141,12 +146,31 @@ static int accept_write(Writer *writer, int64_t at, const char *bytes, int64_t s
 
 /* ---- Commits ---- */
 
+/* The end of step a, and step b, for a journal in the ring. */
+static int mark_journal(Writer *writer, Journal *journal, uint32_t serial) {
+    Superblock mark = journal_mark(&writer->committed, journal->at, serial);
+    int error;
+    writer->ring_low = writer->ring_high ? LESSER(writer->ring_low, journal->at) : journal->at;
+    writer->ring_high = GREATER(writer->ring_high, journal->at + (int64_t)journal->size);
+    if ((error = write_entries(journal)) || (error = sync_with(&writer->syncer))) return error;
+    writer->is_marked = true;
+    return put_superblock(journal->fd, &mark, &writer->syncer);
+}
+
+/* The end of step c, and step d. */
+static int clear_mark(Writer *writer, Superblock next) {
+    int error = sync_with(&writer->syncer);
+    set_end(&next, writer->trailer.at + TRAILER_BYTES);
+    if (!error) error = put_superblock(writer->start.image.fd, &next, &writer->syncer);
+    writer->is_marked = error != 0;
+    return error;
+}
+
 /* Gives TOO_LARGE, with the file still at its last commit, if this commit has to be an exact one. */
 static int commit_in_tail(Writer *writer, int64_t end, const Superblock *next) {
     Image *image = &writer->start.image;
     Journal *journal = &shared_journal;
     Trailer trailer;
-    Superblock block = writer->committed;
     int fd = image->fd, error;
     if (make_room(writer, end, 0)) return TOO_LARGE;
     trailer = writer->trailer;
@@ -154,19 +178,13 @@ static int commit_in_tail(Writer *writer, int64_t end, const Superblock *next) {
     if ((error = journal_changes(journal, image, next->at + next->size, writer->committed_end))) return error;
     if ((error = add_entry(journal, LAST_ENTRY, end, next->bytes, NULL, (size_t)next->size))) return error;
     if ((error = write_changes(image, writer->committed_end, end, fd, journal->new_piece))) return error;
-    if (journal->entries == 1 && same_superblock(next, &block)) return writer->is_unsynced ? sync_with(&writer->syncer) : 0;
-    writer->ring_low = writer->ring_high ? LESSER(writer->ring_low, journal->at) : journal->at;
-    writer->ring_high = GREATER(writer->ring_high, journal->at + (int64_t)journal->size);
-    if ((error = write_entries(journal)) || (error = sync_with(&writer->syncer))) return error;
-
-    writer->is_marked = true;
-    block = journal_mark(&block, journal->at, trailer.serial);
-    if ((error = put_superblock(fd, &block, &writer->syncer))) return error;
+    if (journal->entries == 1 && same_superblock(next, &writer->committed))
+        return writer->is_unsynced ? sync_with(&writer->syncer) : 0;
+    if ((error = mark_journal(writer, journal, trailer.serial))) return error;
     trailer.data_end = end, advance_ring(&trailer, journal->at + (int64_t)journal->size);
     if ((error = write_trailer(fd, &trailer)) || (error = apply_entries(journal))) return error;
-    block = *next, set_end(&block, trailer.at + TRAILER_BYTES);
-    if ((error = sync_with(&writer->syncer)) || (error = put_superblock(fd, &block, &writer->syncer))) return error;
-    writer->is_marked = false, writer->trailer = trailer;
+    if ((error = clear_mark(writer, *next))) return error;
+    writer->trailer = trailer;
     return 0;
 }
 
@@ -282,7 +300,36 @@ static int retry_writes(Writer *writer) {
  * exception to invariant 1. A crash then leaves the last commit with some of those values new. */
 
 static bool should_pass(const Writer *writer, int64_t size, int64_t item) {
-    return size >= LARGE_BYTES && 512 % item == 0 && GREATER(size, writer->overwritten) >= OVERWRITE_BYTES;
+    return size >= LARGE_BYTES && item <= MOST_ITEM_BYTES && GREATER(size, writer->overwritten) >= OVERWRITE_BYTES;
+}
+
+/* A kill tears a write only between pages. The values that lie across two are journalled first, so none stays torn. */
+static int write_guarded(Writer *writer, int64_t at, const char *bytes, int64_t size) {
+    Journal *journal = &shared_journal;
+    const Superblock *block = &writer->committed;
+    int64_t item = writer->passing_item;
+    int error = 0;
+    begin_journal(journal, writer->start.image.fd, next_journal_at(&writer->trailer), writer->trailer.serial + 1, true);
+    for (int64_t edge = PAGE_BYTES - at % PAGE_BYTES; edge < size && !error; edge += PAGE_BYTES) {
+        int64_t value = edge - edge % item;
+        error = add_entry(journal, NEW_BYTES, at + value, bytes + value, NULL, (size_t)LESSER(item, size - value));
+    }
+    if (!error) error = add_entry(journal, LAST_ENTRY, writer->committed_end, block->bytes, NULL, (size_t)block->size);
+    if (!error) error = mark_journal(writer, journal, writer->trailer.serial + 1);
+    if (!error) error = os_write_at(journal->fd, bytes, size, at);
+    return error ? error : clear_mark(writer, *block);
+}
+
+/* Writes whole values in place, so that a crash leaves each one old or new. Non-zero: they must be held instead. */
+static int write_values(Writer *writer, int64_t at, const char *bytes, int64_t size) {
+    int64_t item = writer->passing_item, step = GUARDED_BYTES / item * item;
+    bool is_aligned = 512 % item == 0 && at % item == 0; /* no value lies across two sectors */
+    if (!is_aligned && (writer->syncer.call || size % item)) return TOO_LARGE; /* a power cut tears at any sector */
+    writer->is_unsynced = true;
+    if (is_aligned) return writer->error = os_write_at(writer->start.image.fd, bytes, size, at);
+    for (int64_t done = 0; done < size && !writer->error; done += step)
+        writer->error = write_guarded(writer, at + done, bytes + done, LESSER(step, size - done));
+    return writer->error;
 }
 
 /* Each skips a serial number, for which no journal will be found. So snapshots from before it are stale. */
