@@ -20,7 +20,7 @@ from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 from h5fast._h5py import phil
 from h5fast._os import device
-from h5fast._os.files import open_to_read
+from h5fast._os.files import is_at, open_to_read
 from h5fast._os.locks import busy, is_live
 from h5fast._read.reading import Reader
 from h5fast._read.state import refuse_live, state_of
@@ -163,9 +163,10 @@ def _is_interrupted(path: str) -> bool:
 
 def _is_killed_run(path: str) -> bool:
     with contextlib.suppress(OSError, ValueError, Damage), Reader(path) as reader:
-        is_flagged = bool(find_superblock(Overlay(reader.fd)).flags)
-        marker = None if is_flagged else reader.marker()
-        return (is_flagged or (marker is not None and marker.open)) and state_of(reader, marker) == "dead"
+        if find_superblock(Overlay(reader.fd)).flags:
+            return state_of(reader, None) == "dead"
+        marker = reader.marker()  # `state_of` would take the caller's own handle on a master for its writer
+        return marker is not None and marker.open and not is_live(reader.fd) and is_at(reader.fd, path)
     return False
 
 

@@ -335,7 +335,7 @@ static int write_values(Writer *writer, int64_t at, const char *bytes, int64_t s
 /* Each skips a serial number, for which no journal will be found. So snapshots from before it are stale. */
 static void announce_passing(Writer *writer, int64_t item) {
     writer->trailer.serial += 2, writer->trailer.is_overwriting = item != 0;
-    writer->passing_item = write_trailer(writer->start.image.fd, &writer->trailer) ? 0 : item;
+    writer->passing_item = writer->is_marked || write_trailer(writer->start.image.fd, &writer->trailer) ? 0 : item;
 }
 
 static void begin_passing(Writer *writer, int64_t item) {
