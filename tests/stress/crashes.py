@@ -205,7 +205,9 @@ def _log_of(folder, program):
         for each in [watched / "run.h5", watched] * bool(program.existing):
             os.fsync(os.open(each, os.O_RDONLY))
         shim.log_promise(b'{"0": 0, "1": -1}')
-        program.run(functools.partial(h5fast.File, fsync=True, flush_interval=None), watched / "run.h5", _LoggedProgress())
+        program.run(
+            functools.partial(h5fast.File, fsync=True, flush_interval=None), watched / "run.h5", _LoggedProgress()
+        )
 
     in_child(live)
     assert_replays(events := read_log(log), watched, attic)

@@ -17,7 +17,6 @@ typedef struct {
     bool ignores_locks; /* h5fast holds its own lock on the file, whatever HDF5_USE_FILE_LOCKING says */
     bool is_locked;
     bool is_inherited;  /* this process is a forked child of the one that opened it */
-    bool is_discarded;
     bool has_timer;     /* h5fast may commit of its own accord */
     bool in_full_flush, closes_whole;
     CommitKind next_commit;
@@ -84,7 +83,7 @@ static int unlock_adopted(void *file);
 static int close_adopted(void *file) {
     Adopted *entry = adopted_as(file);
     if (!entry) return hdf5.sec2.close(file);
-    if (entry->is_armed && !entry->is_plain && !entry->is_inherited && !entry->is_discarded) {
+    if (entry->is_armed && !entry->is_plain && !entry->is_inherited) {
         /* A failure of this callback would crash HDF5. File.close has committed already, and raised what it met. */
         int error = entry->closes_whole ? commit_adopted(entry, CLOSING) : EIO;
         if (error && entry->next_commit != CLOSING)

@@ -241,8 +241,8 @@ cdef class Commits:
 
     def discard(self):
         """Closing the file will commit nothing more."""
-        self.open_entry().is_discarded = True
-        self.open_entry().is_armed = False
+        if self.entry():
+            self.entry().is_armed = False
 
 
 cdef hid_t any_id_in(Adopted* entry) except -1:

@@ -50,7 +50,7 @@ cdef extern from "driver/driver.h" nogil:
         uint64_t number
         hid_t id
         Writer writer
-        bint is_started, is_armed, is_plain, is_inherited, is_discarded, has_timer
+        bint is_started, is_armed, is_plain, is_inherited, has_timer
         CommitKind next_commit
     ctypedef struct DriverFunctions:
         void* H5FDopen
