@@ -11,7 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from benchmarks import commits, device, drop_in, episodes, experiment, inputs, races, report, steadiness
+from benchmarks import commits, device, drop_in, episodes, experiment, inputs, programs, races, report, steadiness
 from benchmarks.harness import Setting
 
 FASHION = Path("/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz")
@@ -24,6 +24,7 @@ SECTIONS: dict[str, Callable[[Setting], str]] = {
     "filters": report.race_section(races.filtered_frames),
     "tables": report.race_section(races.tables),
     "experiment": report.race_section(experiment.races),
+    "programs": programs.section,
     "hyperslabs": report.race_section(drop_in.hyperslabs),
     "handed-on": drop_in.handed_on,
     "commits": commits.section,

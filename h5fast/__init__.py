@@ -9,6 +9,7 @@ from h5fast._errors import BufferFullError, DatasetFullError, FileBusyError, Wri
 from h5fast._file.dataset import Dataset
 from h5fast._file.file import File
 from h5fast._file.growable import create_dataset
+from h5fast._file.install import install
 from h5fast._parts.stitch import stitch
 from h5fast._read.follow import Follower, follow
 from h5fast._run.recorder import Recorder
@@ -35,6 +36,7 @@ __all__ = [
     "create_dataset",
     "dask",
     "follow",
+    "install",
     "recover",
     "stitch",
 ]

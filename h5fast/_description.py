@@ -192,8 +192,11 @@ def _has_unwritable_items(rule: Rule) -> bool:
     return any(map(_has_unwritable_items, rule.fields.values()))
 
 
-def describe(dataset: h5py.Dataset, axis: int = 0) -> Layout:
-    """The layout of `dataset` for rows along `axis`, or the reason why none can be appended."""
+def describe(dataset: h5py.Dataset, axis: int = 0, grows: bool = True) -> Layout:
+    """The layout of `dataset` for rows along `axis`, or the reason why none can be appended.
+
+    Unless it `grows`, it need not be chunked. Each row then counts as a chunk that only HDF5 can write.
+    """
     check_open(dataset)
     where, axis = _where(dataset), checked_axis(axis, dataset)
     if not h5i.get_file_id(dataset.id).get_intent() & h5f.ACC_RDWR:
@@ -207,10 +210,11 @@ def describe(dataset: h5py.Dataset, axis: int = 0) -> Layout:
         raise TypeError(f"{where} is virtual, so it cannot grow; append to its sources")
     if not found.shape or not found.maxshape:
         raise TypeError(f"{where} is scalar or empty, so it has no first axis to grow along")
-    if found.chunks is None:
+    if found.chunks is None and grows:
         raise cannot_grow(dataset, axis)
+    in_file = found.chunks or (*found.shape[:axis], 1, *found.shape[axis + 1 :])
     order = [axis, *range(axis), *range(axis + 1, len(found.shape))]
-    dims, chunks = tuple(found.shape[i] for i in order[1:]), tuple(found.chunks[i] for i in order)
+    dims, chunks = tuple(found.shape[i] for i in order[1:]), tuple(in_file[i] for i in order)
     max_rows, *limits = (min(sys.maxsize, sys.maxsize if n is None else n) for n in (found.maxshape[i] for i in order))
     if 0 in dims:
         raise TypeError(f"{where} has shape {found.shape}, so its rows hold nothing{found.hint_other_axis(axis)}")
@@ -232,6 +236,7 @@ def describe(dataset: h5py.Dataset, axis: int = 0) -> Layout:
     # Where a row may widen later, the padding of an edge chunk would show in place of the fill value.
     padding_shows = any(dim % chunk and limit > dim for dim, chunk, limit in zip(dims, chunks[1:], limits, strict=True))
     filters_all_chunks = not found.filters or filters_edge_chunks(creation.id)
+    by_chunk = found.chunks is not None and len(chunks) < MOST_AXES  # see `Layout.by_chunk`
     return Layout(
         where=where,
         axis=axis,
@@ -246,6 +251,6 @@ def describe(dataset: h5py.Dataset, axis: int = 0) -> Layout:
         item_bytes=max(found.file_type.get_size(), 16 if has_objects else 1),
         fill=b"" if has_objects else fill_bytes(creation, in_memory),
         raw=raw,
-        direct=raw and filters_all_chunks and not padding_shows and len(chunks) < MOST_AXES,  # see `by_chunk`
+        direct=raw and by_chunk and filters_all_chunks and not padding_shows,
         early=creation.get_alloc_time() != h5d.ALLOC_TIME_INCR,
     )

@@ -19,11 +19,18 @@ def _find(module: str, name: str) -> Any:
 phil = _find("_objects", "phil")  # the lock around every call of HDF5
 LIBRARY: str = _find("defs", "__file__")  # a shared library that links h5py's HDF5
 make_new_dset = _find("_hl.dataset", "make_new_dset")  # its parameters are the options of `create_dataset`
+ObjectID = _find("_objects", "ObjectID")
+AttributeManager = _find("_hl.attrs", "AttributeManager")
+get_filters = _find("_hl.filters", "get_filters")
 DimensionManager = _find("_hl.dims", "DimensionManager")
 DimensionProxy = _find("_hl.dims", "DimensionProxy")
 
-# Members that are used where they are. So are `_id`, `_readonly` and `_cache_props`, which only instances have.
+# Where releases differ in what the drop-in must do as they do.
+DELETES_FIRST: bool = h5py.version.version_tuple >= (3, 9)  # an attribute's old value, before it writes the new one
+SIZE_IS_AN_INT: bool = h5py.version.version_tuple >= (3, 9)  # `Dataset.size`, and not one of numpy's
+GROUPS_TRACK_TIMES: bool = h5py.version.version_tuple < (3, 15)
+
+# Members that are used where they are. `_file/dataset.py` also makes those that h5py's constructors would.
 _find("_objects", "phil._is_owned")
 _find("h5fd", "fileobj_driver")
-_find("_hl.group", "Group._e")
-_find("_hl.group", "Group._lapl")
+_find("_objects", "FastRLock.__enter__")

@@ -13,6 +13,7 @@ from h5fast._cli.contents import contents_of
 from h5fast._cli.crashes import PATIENCE_SECONDS, CrashError, in_child, now_reading
 from h5fast._cli.info import info
 from h5fast._cli.record import record
+from h5fast._cli.run import run
 from h5fast._cli.terminal import ERRORS, complain, error_text, prepare_streams, silence
 from h5fast._os.files import is_present, resolve
 from h5fast._parts.stitch import stitch
@@ -89,6 +90,7 @@ def _parser() -> argparse.ArgumentParser:
     add("parts", nargs="+")
     add("--interleave", action="store_true", help="take a row from each part in turn")
     add("--block-rows", type=int, metavar="ROWS", help="interleave, with this many rows from each part in turn")
+    commands.add_parser("run", help="run a Python program with every h5py.File an h5fast.File")
     return parser
 
 
@@ -153,6 +155,9 @@ def _run_apart(args: argparse.Namespace) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == ["run"]:  # its program gets the arguments and the streams as they are
+        return run(words[1:])
     prepare_streams()
     args = _parser().parse_args(argv)
     try:

@@ -10,7 +10,7 @@ from h5py import h5a, h5f
 
 from h5fast._append.handles import is_plain
 from h5fast._arguments import seconds
-from h5fast._core import Commits, adopting, flush_checked
+from h5fast._core import Commits, adopting, flush_checked, refuse_after_failure
 from h5fast._errors import FileBusyError
 from h5fast._file.timer import timer
 from h5fast._format.blocks import Damage
@@ -125,6 +125,7 @@ class CommittingFile(h5py.File):
         with phil:
             if (commits := Commits.of(self._id)) is not None:
                 commits.commit()
+                refuse_after_failure(self._id)  # rows that were put off, and that HDF5 then refused
             else:
                 flush_checked(self._id, super().flush)
 
@@ -137,6 +138,7 @@ class CommittingFile(h5py.File):
             if discard:
                 commits.discard()
             else:
+                refuse_after_failure(self._id)
                 commits.commit(exact=True)
             _H5PY_CLOSE(self)
             commits.stays_open()

@@ -1,17 +1,24 @@
 """`File`: an h5py file that hands out h5fast's groups and datasets."""
 
+from typing import Any
+
 import h5py
 
+from h5fast._core import Origin
+from h5fast._file import dimensions, process  # noqa: F401 (they register themselves)
+from h5fast._file.classes import ADOPTERS, StandIn
 from h5fast._file.commits import CommittingFile
-from h5fast._file.group import EXTENDED, Group
+from h5fast._file.group import Members
 
 
-class File(Group, CommittingFile):
+class File(Members, CommittingFile, metaclass=StandIn):
     """An `h5py.File`, with the same arguments. Every dataset that it or its groups hand out is an `h5fast.Dataset`."""
+
+    _stands_for = h5py.File
 
     def close(self, discard: bool = False) -> None:
         """Commit and close. If the changes cannot be written, raise and stay open; `discard` gives them up."""
-        self._origin.release()
+        self._release_held()
         super().close(discard)
 
     @property
@@ -22,8 +29,14 @@ class File(Group, CommittingFile):
     @swmr_mode.setter
     def swmr_mode(self, value: bool) -> None:
         # HDF5 reopens every open dataset here, and older releases fail on one that is open twice.
-        self._origin.release()
+        self._release_held()
         CommittingFile.swmr_mode.fset(self, value)  # type: ignore[attr-defined]
 
 
-EXTENDED[h5py.File] = File
+def _adopt_file(origin: Origin, found: Any) -> File:
+    file = File(found.id)
+    file._origin = origin
+    return file
+
+
+ADOPTERS[id(h5py.File)] = _adopt_file

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 
 from h5fast._append.threads import last_at_exit
-from h5fast._core import Commits
+from h5fast._core import Commits, await_assignment, forget_growth, is_in_a_callback
 from h5fast._h5py import phil
 from h5fast._os.system import system
 
 IDLE_SECONDS = 10.0  # so a program that opens and closes files in a loop starts no thread for each
+RETRY_SECONDS = 0.05
 
 _log = logging.getLogger("h5fast")
 
@@ -28,11 +29,26 @@ class Schedule:
     commits: Commits
     interval: float
     due: float
+    is_waiting: bool = False  # for the assignment that follows a `resize`
 
     def tick(self) -> None:
+        """Commit now. But if a dataset has grown since its last assignment, then after that, or at the next tick."""
+        if is_in_a_callback():
+            self.due = time.monotonic() + min(self.interval, RETRY_SECONDS)
+        elif not self.is_waiting and await_assignment(self.commits, self.commit):
+            self.is_waiting, self.due = True, time.monotonic() + self.interval
+        else:
+            self.commit()
+
+    def commit(self) -> None:
         """A failure stays with the file, whose next flush or write meets it again."""
+        began, self.is_waiting = time.monotonic(), False
+        forget_growth(self.commits)
         with contextlib.suppress(Exception):
-            self.commits.commit()
+            if not is_in_a_callback():
+                self.commits.commit()
+        # However slow a commit is, the program gets as much time again before the next.
+        self.due = max(began + self.interval, 2 * time.monotonic() - began)
 
 
 class _Timer:
@@ -47,6 +63,8 @@ class _Timer:
 
     def add(self, commits: Commits, interval: float | None) -> None:
         interval = interval or math.inf
+        if commits.fd in self.schedules:
+            forget_growth(self.schedules[commits.fd].commits)
         schedule = self.schedules[commits.fd] = Schedule(commits, interval, time.monotonic() + interval)
         if schedule.due >= self._wakes_at or self._has_ended:
             return
@@ -85,11 +103,9 @@ class _Timer:
         """Returns when the next one is due."""
         for fd, schedule in list(self.schedules.items()):
             if not schedule.commits.is_open:
-                del self.schedules[fd]
-            elif schedule.due <= (began := time.monotonic()):
+                forget_growth(self.schedules.pop(fd).commits)
+            elif schedule.due <= time.monotonic():
                 schedule.tick()
-                # However slow a commit is, the program gets as much time again before the next.
-                schedule.due = max(began + schedule.interval, 2 * time.monotonic() - began)
         return min((schedule.due for schedule in self.schedules.values()), default=math.inf)
 
     def end(self) -> None:

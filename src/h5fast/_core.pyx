@@ -20,6 +20,7 @@ from libc.stdint cimport INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, 
 from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memchr, memcmp, memcpy, memset
 
+import functools
 import math
 import os
 import re
@@ -32,11 +33,11 @@ from time import monotonic, sleep
 
 import h5py
 import numpy as np
-from h5py import h5s, h5t, h5z
+from h5py import h5d, h5g, h5i, h5p, h5s, h5t, h5z
 from isal import isal_zlib
 
 from h5fast._errors import BufferFullError, DatasetFullError
-from h5fast._h5py import LIBRARY, phil
+from h5fast._h5py import DELETES_FIRST, GROUPS_TRACK_TIMES, LIBRARY, SIZE_IS_AN_INT, phil
 from h5fast._values.chunk import Chunk, payloads, unfiltered_rows
 
 cnp.import_array()
@@ -81,8 +82,22 @@ include "buffer/pace.pxi"
 include "buffer/queue.pxi"
 include "buffer/buffer.pxi"
 
-# The compiled methods of Dataset and the appenders
-include "api/hyperslab.pxi"
-include "api/lookup.pxi"
-include "api/dataset.pxi"
+# The compiled methods of the appenders
 include "api/appender.pxi"
+
+# The drop-in: File, its groups, datasets and attributes
+include "file/catch_up.pxi"
+include "file/number_types.pxi"
+include "file/hyperslab.pxi"
+include "file/row_writer.pxi"
+include "file/encoders.pxi"
+include "file/placed_slab.pxi"
+include "file/backlog.pxi"
+include "file/state.pxi"
+include "file/growth.pxi"
+include "file/dataset.pxi"
+include "file/lookup.pxi"
+include "file/group.pxi"
+include "file/values.pxi"
+include "file/attributes.pxi"
+include "file/create.pxi"

@@ -1,4 +1,4 @@
-"""The installed h5py's own tests pass with `h5fast.File` in the place of `h5py.File`."""
+"""The installed h5py's own tests pass under `install()`."""
 
 import os
 import re
@@ -10,7 +10,7 @@ import h5py
 import pytest
 
 SUITE = Path(h5py.__file__).parent / "tests"
-TOPICS = ["dataset", "dataset_getitem", "dataset_swmr", "slicing", "group", "file", "file2", "dimension_scales"]
+TOPICS = "attrs attrs_data dataset dataset_getitem dataset_swmr dimension_scales file file2 group slicing".split()  # noqa: SIM905
 
 
 def run(folder, *arguments):

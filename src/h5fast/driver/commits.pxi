@@ -113,9 +113,9 @@ cdef bint phil_was_held() except -1:
     a flush breaks the file, or in the middle of one of h5py's statements."""
     release()
     try:
-        return phil._is_owned()
+        return phil._is_owned() or in_callbacks
     finally:
-        acquire()
+        lock()  # which also writes what is put off, for the commit that may follow
 
 
 cdef Adopted* begin_large_write(hid_t dataset, int64_t size, int64_t item) except? NULL:

@@ -49,13 +49,52 @@ bind(&h5.H5Sget_simple_extent_dims, "H5Sget_simple_extent_dims")
 bind(&h5.H5Sselect_hyperslab, "H5Sselect_hyperslab")
 bind(&h5.H5Sset_extent_simple, "H5Sset_extent_simple")
 
+# For the drop-in
+bind(&h5.H5Aclose, "H5Aclose")
+bind(&h5.H5Acreate2, "H5Acreate2")
+bind(&h5.H5Adelete, "H5Adelete")
+bind(&h5.H5Aexists, "H5Aexists")
+bind(&h5.H5Aget_space, "H5Aget_space")
+bind(&h5.H5Aget_type, "H5Aget_type")
+bind(&h5.H5Aopen, "H5Aopen")
+bind(&h5.H5Aread, "H5Aread")
+bind(&h5.H5Arename, "H5Arename")
+bind(&h5.H5Awrite, "H5Awrite")
+bind(&h5.H5Dcreate2, "H5Dcreate2")
+bind(&h5.H5Dcreate_anon, "H5Dcreate_anon")
+bind(&h5.H5Dget_create_plist, "H5Dget_create_plist")
+bind(&h5.H5Dget_type, "H5Dget_type")
+bind(&h5.H5Fget_intent, "H5Fget_intent")
+bind(&h5.H5Gcreate2, "H5Gcreate2")
+bind(&h5.H5Iget_type, "H5Iget_type")
+bind(&h5.H5Oclose, "H5Oclose")
+bind(&h5.H5Olink, "H5Olink")
+bind(&h5.H5Oopen, "H5Oopen")
+bind(&h5.H5Pclose, "H5Pclose")
+bind(&h5.H5Pget_chunk, "H5Pget_chunk")
+bind(&h5.H5Pget_external_count, "H5Pget_external_count")
+bind(&h5.H5Pget_layout, "H5Pget_layout")
+bind(&h5.H5Pget_nfilters, "H5Pget_nfilters")
+bind(&h5.H5Screate_simple, "H5Screate_simple")
+bind(&h5.H5Sget_simple_extent_npoints, "H5Sget_simple_extent_npoints")
+bind(&h5.H5Tclose, "H5Tclose")
+bind(&h5.H5Tequal, "H5Tequal")
+bind(&h5.H5Tget_class, "H5Tget_class")
+bind(&h5.H5Tget_size, "H5Tget_size")
+bind(&h5.H5Tis_variable_str, "H5Tis_variable_str")
+bind(&h5.H5free_memory, "H5free_memory")
+
 
 cdef int lock() except -1:
     """Take h5py's lock. Every HDF5 call needs it: most builds of HDF5 are not thread-safe."""
     acquire()
     # A thread-safe build prints its errors on each thread that has not turned that off.
     h5.H5Eset_auto2(H5E_DEFAULT, NULL, NULL)
-    return 0
+    try:
+        return catch_up()
+    except BaseException:
+        release()
+        raise
 
 
 cdef int unlock() except -1:

@@ -14,6 +14,14 @@ cdef enum:
     H5Z_FLAG_OPTIONAL = 1
     H5E_WALK_UPWARD = 0
     H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS = 2
+    H5D_CONTIGUOUS = 1
+    H5D_CHUNKED = 2
+    H5D_VIRTUAL = 3
+    H5F_ACC_RDWR = 1
+    H5I_GROUP = 2
+    H5I_DATASET = 5
+    H5T_INTEGER = 0
+    H5T_FLOAT = 1
 
 ctypedef struct H5E_error2_t:
     hid_t cls_id
@@ -70,5 +78,40 @@ ctypedef struct Functions:
     herr_t (*H5Sselect_hyperslab)(
         hid_t, int, const hsize_t*, const hsize_t*, const hsize_t*, const hsize_t*) noexcept nogil
     herr_t (*H5Sset_extent_simple)(hid_t, int, const hsize_t*, const hsize_t*) noexcept nogil
+
+    # For the drop-in
+    herr_t (*H5Aclose)(hid_t) noexcept nogil
+    hid_t (*H5Acreate2)(hid_t, const char*, hid_t, hid_t, hid_t, hid_t) noexcept nogil
+    herr_t (*H5Adelete)(hid_t, const char*) noexcept nogil
+    int (*H5Aexists)(hid_t, const char*) noexcept nogil
+    hid_t (*H5Aget_space)(hid_t) noexcept nogil
+    hid_t (*H5Aget_type)(hid_t) noexcept nogil
+    hid_t (*H5Aopen)(hid_t, const char*, hid_t) noexcept nogil
+    herr_t (*H5Aread)(hid_t, hid_t, void*) noexcept nogil
+    herr_t (*H5Arename)(hid_t, const char*, const char*) noexcept nogil
+    herr_t (*H5Awrite)(hid_t, hid_t, const void*) noexcept nogil
+    hid_t (*H5Dcreate2)(hid_t, const char*, hid_t, hid_t, hid_t, hid_t, hid_t) noexcept nogil
+    hid_t (*H5Dcreate_anon)(hid_t, hid_t, hid_t, hid_t, hid_t) noexcept nogil
+    hid_t (*H5Dget_create_plist)(hid_t) noexcept nogil
+    hid_t (*H5Dget_type)(hid_t) noexcept nogil
+    herr_t (*H5Fget_intent)(hid_t, unsigned*) noexcept nogil
+    hid_t (*H5Gcreate2)(hid_t, const char*, hid_t, hid_t, hid_t) noexcept nogil
+    int (*H5Iget_type)(hid_t) noexcept nogil
+    herr_t (*H5Oclose)(hid_t) noexcept nogil
+    herr_t (*H5Olink)(hid_t, hid_t, const char*, hid_t, hid_t) noexcept nogil
+    hid_t (*H5Oopen)(hid_t, const char*, hid_t) noexcept nogil
+    herr_t (*H5Pclose)(hid_t) noexcept nogil
+    int (*H5Pget_chunk)(hid_t, int, hsize_t*) noexcept nogil
+    int (*H5Pget_external_count)(hid_t) noexcept nogil
+    int (*H5Pget_layout)(hid_t) noexcept nogil
+    int (*H5Pget_nfilters)(hid_t) noexcept nogil
+    hid_t (*H5Screate_simple)(int, const hsize_t*, const hsize_t*) noexcept nogil
+    int64_t (*H5Sget_simple_extent_npoints)(hid_t) noexcept nogil
+    herr_t (*H5Tclose)(hid_t) noexcept nogil
+    int (*H5Tequal)(hid_t, hid_t) noexcept nogil
+    int (*H5Tget_class)(hid_t) noexcept nogil
+    size_t (*H5Tget_size)(hid_t) noexcept nogil
+    int (*H5Tis_variable_str)(hid_t) noexcept nogil
+    herr_t (*H5free_memory)(void*) noexcept nogil
 
 cdef Functions h5

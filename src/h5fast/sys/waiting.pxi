@@ -42,6 +42,14 @@ cdef void enter_hdf5_mutex(unsigned depth) noexcept nogil:
             old_mutex_lock(old_mutex)
 
 
+cdef int in_callbacks = 0  # threads that have let go of h5py's lock in the middle of one of its calls
+
+
+def is_in_a_callback():
+    """Whether some thread may be waiting inside a callback of HDF5's. A flush from there would break the file."""
+    return in_callbacks > 0
+
+
 @cython.final
 cdef class h5py_unlocked:
     """Lets go of h5py's lock for the body, if this thread has it.
@@ -53,16 +61,20 @@ cdef class h5py_unlocked:
     cdef unsigned h5py_depth, hdf5_depth
 
     def __enter__(self):
+        global in_callbacks
         if phil._is_owned():
             with nogil:
                 self.hdf5_depth = leave_hdf5_mutex()
         while phil._is_owned():
             release()
             self.h5py_depth += 1
+        in_callbacks += self.h5py_depth > 0
 
     def __exit__(self, kind, error, traceback):
+        global in_callbacks
         for _ in range(self.h5py_depth):
-            acquire()
+            lock()
+        in_callbacks -= self.h5py_depth > 0
         if self.hdf5_depth:
             with nogil:
                 enter_hdf5_mutex(self.hdf5_depth)

@@ -8,9 +8,9 @@
 cdef dict failures = {}
 
 
-cdef object note_failure(object owner, object error):
+cdef object note_failure(object owner, object error, bint lost_rows=False):
     """Record `error` against the id of a dataset or a file, and return it."""
-    if owner.valid and not Commits.of(owner):  # a crash-safe file loses nothing
+    if owner.valid and (lost_rows or not Commits.of(owner)):  # a crash-safe file loses nothing that it was given
         number = getattr(error, "errno", None) or errno_in(str(error)) or EIO
         key = None if isinstance(owner, h5py.h5f.FileID) else hash(owner)
         failures.setdefault(owner.fileno, {}).setdefault(key, (number, getattr(error, "strerror", None) or repr(error)))

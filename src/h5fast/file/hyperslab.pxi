@@ -112,124 +112,109 @@ cdef int read_extent(hid_t dataset, hsize_t* dims, hsize_t* limits) noexcept:
     return rank
 
 
-def shape_of(dataset):
-    """The shape behind a dataset id; empty if it has no axes, or is closed."""
-    cdef hsize_t dims[H5S_MAX_RANK]
-    cdef int rank
-    lock()
-    try:
-        rank = read_extent(dataset.id, dims, NULL)
-    finally:
-        unlock()
-    return tuple([dims[axis] for axis in range(rank)])
+cdef bint new_extent(size, axis, int rank, const hsize_t* dims, const hsize_t* limits, hsize_t* out) except -1:
+    """Apply the arguments of `resize` to `dims`. False to leave them to h5py."""
+    cdef int first = 0
+    cdef Py_ssize_t length
+    cdef tuple sizes
+    if axis is None and type(size) is tuple and len(<tuple>size) == rank:
+        sizes = size
+    elif is_integer(axis) and 0 <= axis < rank:
+        sizes, first = (size,), axis
+    else:
+        return False
+    memcpy(out, dims, rank * sizeof(hsize_t))
+    for size in sizes:
+        length = PyNumber_AsSsize_t(size, NULL) if is_integer(size) else -1
+        if not 0 <= length < PY_SSIZE_T_MAX or <hsize_t>length > limits[first]:
+            return False
+        out[first] = length
+        first += 1
+    return True
 
 
 @cython.final
 cdef class HyperslabWriter:
-    """Writes to any id of one dataset. A method that returns false has done nothing, and leaves the call to h5py.
+    """Converts values for one dataset as h5py does, and writes them at once.
 
-    With no `dtype` it assigns nothing. `chunk_items` is 0 unless the dataset is chunked. `rows` is its owner's,
-    for a `RowWriter` that lasts as long.
+    With no `dtype` it takes no value. `chunk_items` is 0 unless the dataset is chunked.
     """
 
     cdef object dtype, base
+    cdef object item_dtype  # of a variable-length array of native numbers
+    cdef object verbatim  # a dtype, not of records, whose arrays HDF5 would store as they are; or None
     cdef tuple element_shape  # of an array type
-    cdef bint is_record, is_utf8
+    cdef bint is_record, is_utf8, holds_numbers, lossless
     cdef Py_ssize_t chunk_items
-    cdef readonly bint lossless
-    cdef public object rows
-    cdef object memory_space
+    cdef object memory_space, own_type
     cdef tuple last  # the last value's dtype, the names that it had then, and its memory type
 
-    def __init__(self, dtype=None, Py_ssize_t chunk_items=0, bint lossless=False):
+    def __init__(self, dtype, Py_ssize_t chunk_items, bint lossless):
         self.chunk_items, self.lossless = chunk_items, lossless
-        if dtype is not None and not dtype.hasobject:  # only h5py converts variable lengths and references
+        if dtype is not None and not dtype.hasobject:
             self.dtype, self.base, self.element_shape = dtype, dtype.base, dtype.shape
-            self.is_record = dtype.kind == "V" and not dtype.shape
+            self.is_record, self.holds_numbers = dtype.kind == "V" and not dtype.shape, dtype.kind in "biufc"
             self.is_utf8 = dtype.kind == "S" and h5t.check_string_dtype(dtype).encoding == "utf-8"
             self.memory_space = h5s.create_simple((1,))
             self.last = (None, None, None)
+        elif dtype is not None:
+            item = h5t.check_vlen_dtype(dtype)
+            if isinstance(item, np.dtype) and number_type(item) is not None:
+                self.item_dtype = item
 
-    def resize(self, dataset, size, axis):
-        cdef hsize_t dims[H5S_MAX_RANK]
-        cdef hsize_t limits[H5S_MAX_RANK]
-        cdef hid_t dataset_id
-        cdef int rank, first = 0, status
-        cdef Py_ssize_t length
-        cdef tuple sizes
-        if not self.chunk_items:
-            return False
-        if axis is None and (type(size) is tuple or type(size) is list):
-            sizes = tuple(size)
-        elif is_integer(axis) and 0 <= axis < H5S_MAX_RANK:
-            sizes, first = (size,), axis
-        else:
-            return False
-        lock()
-        try:
-            dataset_id = dataset.id
-            rank = read_extent(dataset_id, dims, limits)
-            if len(sizes) != rank if axis is None else first >= rank:
-                return False
-            for size in sizes:
-                length = PyNumber_AsSsize_t(size, NULL) if is_integer(size) else -1
-                if not 0 <= length < PY_SSIZE_T_MAX or <hsize_t>length > limits[first]:
-                    return False
-                dims[first] = length
-                first += 1
-            with nogil:
-                status = h5.H5Dset_extent(dataset_id, dims)
-            if status >= 0:
-                return True
-            error = hdf5_error(None)
-            if not is_failed_io(error):  # HDF5 will refuse again, and h5py knows the exception for that
-                return False
-            raise note_failure(dataset, error)
-        finally:
-            unlock()
-
-    def assign(self, dataset, index, value):
-        cdef tuple items = index if type(index) is tuple else (index,)
-        cdef Selection selection
-        cdef hsize_t dims[H5S_MAX_RANK]
+    cdef bint assign(self, dataset, const Selection* selection, cnp.ndarray array, memory_type) except -1:
+        """Call it with the lock. Returns false, having done nothing, to leave the assignment to h5py."""
         cdef hsize_t shape[H5S_MAX_RANK]
-        cdef cnp.ndarray array
         cdef hid_t space
-        cdef int axes
-        if self.dtype is None or not is_simple(items):
-            return False
-        array = self.as_array(value)
-        memory_type = None if array is None else self.memory_type(array.descr)
-        if memory_type is None:
-            return False
-        axes = cnp.PyArray_NDIM(array) - len(self.element_shape)
+        cdef int axes = cnp.PyArray_NDIM(array) - len(self.element_shape)
+        cdef bint fits
         if self.element_shape and (axes < 0 or (<object>array).shape[axes:] != self.element_shape):
             return False
-        lock()
+        if not align(selection, array, axes, shape) or (self.element_shape and not axes and keeps_axes(selection)):
+            return False
+        fits = not memcmp(shape, selection.count, selection.rank * sizeof(hsize_t))
+        if not (fits or self.lossless):  # what a lossy filter stores can depend on the pieces in which it was written
+            return False
         space = h5.H5Dget_space(dataset.id)
+        if space < 0:
+            return False
         try:
-            selection.rank = -1 if space < 0 else h5.H5Sget_simple_extent_dims(space, dims, NULL)
-            if selection.rank < 0 or not select_simple(&selection, items, dims):
-                return False
-            if not align(&selection, array, axes, shape):
-                return False
-            if self.element_shape and not axes and keeps_axes(&selection):
-                return False
-            if not memcmp(shape, selection.count, selection.rank * sizeof(hsize_t)):
-                self.write(dataset, space, &selection, array, memory_type)
-            elif self.lossless:  # what a lossy filter stores can depend on the pieces in which it was written
-                array = array.reshape(tuple([shape[axis] for axis in range(selection.rank)]) + self.element_shape)
-                self.broadcast(dataset, space, selection, array, memory_type)
+            if fits:
+                self.write(dataset, space, selection, array, memory_type)
             else:
-                return False
-            return True
+                array = array.reshape(tuple([shape[axis] for axis in range(selection.rank)]) + self.element_shape)
+                self.broadcast(dataset, space, selection[0], array, memory_type)
         finally:
-            if space >= 0:
-                h5.H5Sclose(space)
-            unlock()
+            h5.H5Sclose(space)
+        return True
+
+    cdef bint is_verbatim(self, dtype) except -1:
+        """Whether HDF5 would store an array of `dtype` as it is, given that it does so for the dataset's own."""
+        if dtype is self.verbatim:
+            return True
+        if self.own_type is None:
+            self.own_type = self.memory_type(self.base)
+        given = self.memory_type(dtype)
+        if given is None or self.own_type is None or h5.H5Tequal(given.id, self.own_type.id) <= 0:
+            return False
+        if dtype.names is None:  # those can be changed in place
+            self.verbatim = dtype
+        return True
 
     cdef cnp.ndarray as_array(self, value):
-        """`value` as h5py would hand it to HDF5; None where h5py encodes text itself."""
+        """`value` as h5py would hand it to HDF5; None where h5py encodes text itself.
+
+        For a dataset of variable-length arrays it is a copy of one such array.
+        """
+        if self.item_dtype is not None and type(value) is cnp.ndarray and cnp.PyArray_NDIM(value) == 1:
+            return np.array(value, self.item_dtype) if number_type((<cnp.ndarray>value).descr) is not None else None
+        if self.item_dtype is not None and type(value) is list and are_numbers(value, H5S_MAX_RANK - 1):
+            try:
+                return np.array(value, self.item_dtype)
+            except (ValueError, TypeError):
+                return None
+        if self.dtype is None:
+            return None
         if not cnp.PyArray_Check(value):
             return None if self.is_utf8 and type(value) is not bytes else asarray(value, self.base, "C")
         if PyDataType_REFCHK((<cnp.ndarray>value).descr):
@@ -247,6 +232,10 @@ cdef class HyperslabWriter:
             or (last[0] is not None and dtype.metadata is None and last[0].metadata is None and dtype == last[0])
         ):
             return last[2]
+        found = number_type(dtype) if self.holds_numbers and self.base.kind != "c" else None
+        if found is not None:
+            self.last = (dtype, names, found)
+            return found
         if dtype is not self.base and family_of(dtype) != family_of(self.base):
             return None
         try:

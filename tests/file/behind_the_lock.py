@@ -1,0 +1,17 @@
+"""Asks HDF5 itself, past h5py and its lock. Only so can a test see that something was put off."""
+
+import ctypes
+import math
+
+from h5fast._h5py import LIBRARY
+
+_hdf5 = ctypes.PyDLL(LIBRARY)
+_hdf5.H5Dget_space.restype = _hdf5.H5Sget_simple_extent_npoints.restype = ctypes.c_int64
+
+
+def is_put_off(dataset):
+    """Whether the dataset has grown further than HDF5 knows. No other thread may be using h5py."""
+    space = ctypes.c_int64(_hdf5.H5Dget_space(ctypes.c_int64(dataset._id.id)))
+    stored = _hdf5.H5Sget_simple_extent_npoints(space)
+    _hdf5.H5Sclose(space)
+    return stored < math.prod(dataset.shape)
