@@ -153,7 +153,8 @@ class Program:
             rows = self._values(old.dtype, (count, *old.shape[1:]))
             node.values = np.full((len(old) + count, *old.shape[1:]), "" if old.dtype == TEXT else 0, old.dtype)
             node.values[: len(old)] = old
-            yield lambda file, length=len(node.values): file[path].resize(length, axis=0)
+            length = len(node.values)
+            yield lambda file, length=length: file[path].resize(length, axis=0)
             index = len(old) if count == 1 else slice(len(old), None)
             node.values[index] = value = rows[0] if count == 1 else rows
             yield lambda file, index=index, value=value: file[path].__setitem__(index, value)

@@ -7,12 +7,14 @@ enum {
     PAGE_BYTES = 4096,
     PIECE_BYTES = 64 << 10,  /* the most that is compared, journalled or spilled at once */
     MOST_PAGES = 8192,       /* in memory, in an image that may spill */
-    SPARE_PAGES = 300,       /* kept for reuse: a flush for each row rewrites a whole chunk each time */
+    MOST_KEPT_PAGES = 600,   /* after a commit: a flush for each row rewrites a whole chunk, with little changed */
     COVERS = 2,
 };
 
 typedef struct {
     int64_t number;
+    size_t index; /* in `pages`; it is kept up to date only while the page is unchanged */
+    bool is_changed;
     char bytes[PAGE_BYTES];
 } Page;
 
@@ -26,9 +28,9 @@ typedef struct {
     int fd;            /* or -1, for an image over nothing */
     int64_t size;      /* of the file with its changes */
     int64_t shown;     /* the file's own bytes show up to here, and zeros from here on */
-    Page **pages;      /* the first `count` are in use, and the rest of `allocated` are spare */
-    Page **table;      /* the same by number, with open addressing */
-    size_t count, allocated, slots;
+    Page **pages;      /* those that are changed, up to `count`; then unchanged ones, up to `cached`; then spare ones */
+    Page **table;      /* the changed and the unchanged by number, with open addressing */
+    size_t count, cached, allocated, slots;
     bool may_spill;
     char *folder;      /* for the scratch file; NULL for the system's own */
     int scratch;
@@ -50,23 +52,35 @@ static Page **slot_of(const Image *image, int64_t number) {
     return image->table + slot;
 }
 
-static Page *find_page(const Image *image, int64_t number) { return image->count ? *slot_of(image, number) : NULL; }
+static Page *find_page(const Image *image, int64_t number) { return image->cached ? *slot_of(image, number) : NULL; }
 
 static bool is_spilled(const Image *image, int64_t number) {
     return number < image->spilled_bits && image->spilled[number / 8] >> number % 8 & 1;
 }
 
-static void drop_pages(Image *image) {
-    while (image->allocated > SPARE_PAGES) free(image->pages[--image->allocated]);
-    if (image->count) image->slots = LESSER(image->slots, 64), memset(image->table, 0, image->slots * sizeof(Page *));
-    image->count = 0;
+static bool is_changed(const Image *image, int64_t number) {
+    const Page *page = find_page(image, number);
+    return (page && page->is_changed) || is_spilled(image, number);
+}
+
+static void forget_pages(Image *image) {
+    if (image->cached) image->slots = 64, memset(image->table, 0, image->slots * sizeof(Page *));
+    image->count = image->cached = 0;
 }
 
 static void drop_changes(Image *image) {
-    drop_pages(image);
+    forget_pages(image);
+    while (image->allocated > MOST_KEPT_PAGES) free(image->pages[--image->allocated]);
     if (image->scratch >= 0) os_close(image->scratch);
     free(image->spilled);
     image->scratch = -1, image->spilled = NULL, image->spilled_bits = 0;
+}
+
+/* The file has got the changes. */
+static void keep_as_unchanged(Image *image) {
+    if (image->cached > MOST_KEPT_PAGES || image->spilled) drop_changes(image);
+    for (size_t i = 0; i < image->count; i++) image->pages[i]->is_changed = false, image->pages[i]->index = i;
+    image->count = 0;
 }
 
 static void free_image(Image *image) {
@@ -95,7 +109,7 @@ static int read_padded(int fd, int64_t shown, int64_t at, char *out, int64_t siz
 /* The image's own bytes, without its covers. */
 static int read_image(const Image *image, int64_t at, char *out, int64_t size) {
     int error = 0;
-    if (!holds_changes(image)) return read_padded(image->fd, image->shown, at, out, size);
+    if (!image->cached && !image->spilled) return read_padded(image->fd, image->shown, at, out, size);
     for (int64_t stop = at + size, next; at < stop && !error; out += next - at, at = next) {
         int64_t number = at / PAGE_BYTES;
         const Page *page = find_page(image, number);
@@ -159,11 +173,10 @@ static bool next_piece(const Image *image, Pieces *pieces) {
     in_memory = pieces->index < image->count ? image->pages[pieces->index]->number : INT64_MAX / PAGE_BYTES - 64;
     while (first < LESSER(in_memory, image->spilled_bits) && !is_spilled(image, first)) first++;
     if (!is_spilled(image, first)) first = in_memory;
-    for (last = first + 1; last < first + PIECE_BYTES / PAGE_BYTES; last++)
-        if (!find_page(image, last) && !is_spilled(image, last)) break;
+    for (last = first + 1; last < first + PIECE_BYTES / PAGE_BYTES && is_changed(image, last); last++) {}
     pieces->at = GREATER(from, first * PAGE_BYTES);
     pieces->size = LESSER(pieces->stop, last * PAGE_BYTES) - pieces->at;
-    return pieces->size > 0 && (find_page(image, first) || is_spilled(image, first));
+    return pieces->size > 0 && is_changed(image, first);
 }
 
 /* Writes the changed pages within a range to `fd`, at their own offsets. */
@@ -208,58 +221,70 @@ static int spill(Image *image) {
     free(buffer);
     if (error) return error;
     for (size_t i = 0; i < image->count; i++) spilled[image->pages[i]->number / 8] |= 1 << image->pages[i]->number % 8;
-    image->count = 0, memset(image->table, 0, image->slots * sizeof(Page *));
-    return 0;
+    return forget_pages(image), 0;
 }
 
 /* ---- Changing ---- */
 
 static int make_room_for_page(Image *image) {
-    if (2 * (image->count + 1) > image->slots) {
+    if (2 * (image->cached + 1) > image->slots) {
         size_t slots = GREATER(64, 2 * image->slots);
         Page **table = calloc(slots, sizeof(Page *));
         Page **pages = table ? realloc(image->pages, GREATER(slots, image->allocated) * sizeof(Page *)) : NULL;
         if (!pages) return free(table), ENOMEM;
         free(image->table);
         image->table = table, image->pages = pages, image->slots = slots;
-        for (size_t i = 0; i < image->count; i++) *slot_of(image, pages[i]->number) = pages[i];
+        for (size_t i = 0; i < image->cached; i++) *slot_of(image, pages[i]->number) = pages[i];
     }
-    if (image->count == image->allocated) {
+    if (image->cached == image->allocated) {
         if (!(image->pages[image->allocated] = malloc(sizeof(Page)))) return ENOMEM;
         image->allocated++;
     }
     return 0;
 }
 
-/* If a spill fails, the pages stay in memory, as nothing may be lost, and `*spill_error` says why. */
+static void note_change(Image *image, Page *page) {
+    Page *first_unchanged = image->pages[image->count];
+    image->pages[first_unchanged->index = page->index] = first_unchanged;
+    image->pages[image->count++] = page, page->is_changed = true;
+}
+
+/* Adds a page that counts as changed. If a spill fails, the pages stay in memory, and `*spill_error` says why. */
+static int add_page(Image *image, int64_t number, bool needs_content, int *spill_error, Page **added) {
+    int error = image->may_spill && image->cached && image->cached % MOST_PAGES == 0 ? spill(image) : 0;
+    Page *page;
+    if (error && spill_error) *spill_error = error;
+    if ((error = make_room_for_page(image))) return error;
+    page = *added = image->pages[image->cached];
+    if (needs_content && (error = read_image(image, number * PAGE_BYTES, page->bytes, PAGE_BYTES))) return error;
+    page->number = number, page->index = image->cached++, page->is_changed = false;
+    *slot_of(image, number) = page;
+    return note_change(image, page), 0;
+}
+
 static int change_image(Image *image, int64_t at, const char *bytes, int64_t size, int *spill_error) {
     if (size) image->size = GREATER(image->size, at + size);
-    for (int64_t number = at / PAGE_BYTES; size && number * PAGE_BYTES < at + size; number++) {
-        int64_t start = number * PAGE_BYTES;
-        Page *page = find_page(image, number);
-        if (!page) {
-            int error = 0;
-            if (image->may_spill && image->count && image->count % MOST_PAGES == 0) error = spill(image);
-            if (error && spill_error) *spill_error = error;
-            if ((error = make_room_for_page(image))) return error;
-            page = image->pages[image->count];
-            if (at > start || at + size < start + PAGE_BYTES) error = read_image(image, start, page->bytes, PAGE_BYTES);
-            if (error) return error;
-            page->number = number, *slot_of(image, number) = page, image->count++;
-        }
-        copy_overlap(page->bytes, start, PAGE_BYTES, bytes, at, size);
+    for (int64_t stop = at + size, next; at < stop; bytes += next - at, at = next) {
+        Page *page = find_page(image, at / PAGE_BYTES);
+        int error;
+        next = LESSER(stop, (at / PAGE_BYTES + 1) * PAGE_BYTES);
+        if (page && !memcmp(page->bytes + at % PAGE_BYTES, bytes, (size_t)(next - at))) continue;
+        if (page && !page->is_changed) note_change(image, page);
+        if (!page && (error = add_page(image, at / PAGE_BYTES, next - at < PAGE_BYTES, spill_error, &page))) return error;
+        memcpy(page->bytes + at % PAGE_BYTES, bytes, (size_t)(next - at));
     }
     return 0;
 }
 
-/* These bytes have gone to the file itself. Any changed page that they touch must get them too. */
+/* These bytes have gone to the file itself. Any page of the image that they touch must get them too. */
 static int refresh_image(Image *image, int64_t at, const char *bytes, int64_t size, int *spill_error) {
     int error = 0;
     image->size = GREATER(image->size, at + size), image->shown = GREATER(image->shown, at + size);
-    for (int64_t stop = at + size, next; holds_changes(image) && at < stop && !error; bytes += next - at, at = next) {
+    for (int64_t stop = at + size, next; at < stop && !error; bytes += next - at, at = next) {
+        Page *page = find_page(image, at / PAGE_BYTES);
         next = LESSER(stop, (at / PAGE_BYTES + 1) * PAGE_BYTES);
-        if (find_page(image, at / PAGE_BYTES) || is_spilled(image, at / PAGE_BYTES))
-            error = change_image(image, at, bytes, next - at, spill_error);
+        if (page) memcpy(page->bytes + at % PAGE_BYTES, bytes, (size_t)(next - at));
+        else if (is_spilled(image, at / PAGE_BYTES)) error = change_image(image, at, bytes, next - at, spill_error);
     }
     return error;
 }

@@ -261,7 +261,9 @@ static int try_commit(Writer *writer, int64_t end, bool is_exact) {
         if (error == TOO_LARGE) error = commit_whole(writer, end, &next);
     }
     if (error) return writer->attempted_end = GREATER(writer->attempted_end, end), error;
-    drop_changes(image), writer->attempted_end = 0;
+    if (writer->trailer.at) keep_as_unchanged(image);
+    else drop_changes(image); /* the file may have been cut through one of the pages */
+    writer->attempted_end = 0;
     image->size = image->shown = writer->committed_end = end, writer->committed = next;
     writer->is_replacing = writer->needs_exact = writer->is_marked = writer->is_unsynced = writer->has_no_room = false;
     return 0;
@@ -286,7 +288,7 @@ static int commit(Writer *writer, int64_t end, CommitKind kind) {
 static int retry_writes(Writer *writer) {
     Image *image = &writer->start.image;
     if (writer->is_ruined || writer->syncer.has_failed) return writer->error;
-    if (image->count >= MOST_PAGES && spill(image)) return writer->error;
+    if (image->cached >= MOST_PAGES && spill(image)) return writer->error;
     if (image->size > os_size_limit() || os_free_bytes(image->fd) < image->size - image->shown + PIECE_BYTES)
         return writer->error;
     writer->has_no_room = false;

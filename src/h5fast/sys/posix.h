@@ -80,6 +80,7 @@ static int os_sync(int fd) {
 
 static int os_status(int fd, int64_t* size, int64_t* modified) {
     struct stat status;
+    *size = *modified = 0;
     if (fstat(fd, &status)) return errno;
 #if defined(__APPLE__)
     *modified = status.st_mtimespec.tv_sec ^ (int64_t)status.st_mtimespec.tv_nsec << 32;
