@@ -1,6 +1,8 @@
 """Long loops leak nothing."""
 
 import contextlib
+import ctypes
+import functools
 import gc
 import os
 import sys
@@ -13,27 +15,64 @@ import systems
 import h5fast
 
 
+class MallocCounts(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _fields_ = (
+        ("before", ctypes.c_size_t * 4),
+        ("mapped", ctypes.c_size_t),
+        ("between", ctypes.c_size_t * 2),
+        ("in_use", ctypes.c_size_t),
+        ("after", ctypes.c_size_t * 2),
+    )
+
+
+# Only glibc counts its bytes exactly. AddressSanitizer has a malloc of its own, which holds freed memory back.
+SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
+mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None) if sys.platform == "linux" and not SANITIZED else None
+
+
+def memory():
+    if not mallinfo:
+        return 0 if SANITIZED else systems.resident()
+    mallinfo.restype = MallocCounts
+    counts = mallinfo()
+    return counts.mapped + counts.in_use
+
+
 def usage():
     gc.collect()
-    return np.array([systems.resident(), sys.getallocatedblocks(), systems.descriptors(), h5py.h5f.get_obj_count()])
+    return np.array([memory(), sys.getallocatedblocks(), systems.descriptors(), h5py.h5f.get_obj_count()])
 
 
 def assert_flat(step, count, watched=()):
     """Nothing grows over `count` steps. A leak of one small allocation a step would show. Returns the steps made."""
     for _ in range(count // 5):
         step()
-    steps = count // 5
-    for _ in range(3):  # the interpreter's caches fill at their own pace, but a leak shows in every stretch
+    steps, most_bytes = count // 5, max(8 * count, 2**14) if mallinfo else 4e6
+    for _ in range(5):  # the caches of Python and HDF5 fill at their own pace, but a leak shows in every stretch
         before, references = usage(), [sys.getrefcount(each) for each in watched]
         for _ in range(count):
             step()
         steps += count
-        resident, blocks, descriptors, ids = usage() - before
+        size, blocks, descriptors, ids = usage() - before
         assert (descriptors, ids, [sys.getrefcount(each) for each in watched]) == (0, 0, references)
-        if blocks < min(count // 2, 2000):
-            assert resident < 4e6 or "asan" in os.environ.get("LD_PRELOAD", "")  # which holds freed memory back
+        if blocks < min(count // 2, 2000) and size < most_bytes:
             return steps
-    pytest.fail(f"{blocks} more blocks of memory after {count} steps")
+    pytest.fail(f"{size} more bytes and {blocks} more of Python's blocks after {count} steps")
+
+
+@pytest.mark.skipif(not mallinfo, reason="only glibc counts small leaks outside Python")
+@pytest.mark.parametrize(("size", "count"), [(200, 15_000), (16, 15_000), (500, 80), (40_000, 80)])
+def test_a_planted_leak_is_found(size, count):
+    with pytest.raises(pytest.fail.Exception, match="more bytes"):
+        assert_flat(functools.partial(ctypes.CDLL(None).malloc, size), count)
+
+
+def test_a_planted_leak_of_objects_is_found():
+    kept = []
+    with pytest.raises(pytest.fail.Exception, match="blocks"):
+        assert_flat(lambda: kept.append([]), 80)
 
 
 CALLS = int(os.environ.get("H5FAST_LEAK_CALLS", 150_000))  # `make soak` makes a million

@@ -22,20 +22,36 @@ def logged(tmp_path_factory):
     return preloading("stress/cuts/logged.c", tmp_path_factory.mktemp("shim"))
 
 
-@pytest.mark.parametrize("half", [0, 1])
-def test_every_image_is_sound(tmp_path, logged, half):
-    """By default each case gets a few images in one of the settings. H5FAST_CUT_IMAGES is for each case in each."""
-    code = """
+def trials_of(images, names=tuple(CASES)):
+    """By default each case gets a few images in one of the settings. Otherwise each gets `images` in every one."""
+    if not images:
+        return [(name, 12, n, *SETTINGS[n % 4]) for n, name in enumerate(names)]
+    counts = [min(50, images - done) for done in range(0, images, 50)]  # each recording serves for 50
+    return [(name, count, seed, *each) for seed, count in enumerate(counts) for name in names for each in SETTINGS]
+
+
+def cut(folder, environment, trials, prelude=""):
+    code = f"""
         from pathlib import Path
         from stress.cuts.simulated import cut_at_random
+        {prelude}
         for name, images, seed, fsync, unit in eval(sys.stdin.read()):
             print(name, seed, fsync, unit, file=sys.stderr)
             cut_at_random(name, Path(sys.argv[1]) / "cut", images, seed, fsync, unit)
     """
-    trials = [(name, 12, n, *SETTINGS[n % 4]) for n, name in enumerate(CASES)]
-    if IMAGES:
-        trials = [(name, 50, seed, *each) for seed in range(IMAGES // 50) for name in CASES for each in SETTINGS]
-    python(code, tmp_path, env=logged, input=repr(trials[half::2]))
+    assert trials, "H5FAST_CUT_IMAGES must not be negative"
+    python(code, folder, env=environment, input=repr(trials))
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_every_image_is_sound(tmp_path, logged, half):
+    cut(tmp_path, logged, trials_of(IMAGES)[half::2])
+
+
+def test_a_few_images_find_a_writer_that_never_syncs(tmp_path, logged):
+    prelude = "from h5fast._os.durability import Durability; Durability._call = lambda *_: None"
+    with pytest.raises(AssertionError, match=r"after \d+ events"):
+        cut(tmp_path, logged, trials_of(5), prelude)
 
 
 @pytest.mark.parametrize("half", [0, 1])
