@@ -6,13 +6,16 @@ close the file. Closing one of several ids of a file flushes it too. Rows can be
 
 import inspect
 import logging
+import os
 from collections.abc import Callable
 
 import h5py
 from h5py import h5f, h5i
 
-from h5fast._append.threads import abandon_on_a_thread, still_open
+from h5fast._append.threads import abandon_on_a_thread
 from h5fast._h5py import phil
+
+_steps: dict[int, dict[Callable[[], None], None]] = {}  # that wait for a walk to end, by process
 
 
 def may_be_visited(file: h5f.FileID) -> bool:
@@ -30,34 +33,25 @@ def may_be_visited(file: h5f.FileID) -> bool:
 
 
 class _Postponed:
-    """Steps for one thread, which gets h5py's lock when the walk has ended."""
+    """Runs the steps, on a thread which gets h5py's lock when the walk has ended."""
 
     what = "a file that was being visited"
 
-    def __init__(self) -> None:
-        self.steps: dict[Callable[[], None], None] = {}
-
     def abandon(self, last_chance: bool = False) -> None:
         with phil:
-            still_open.pop(self, None)
-            steps, self.steps = self.steps, {}
-            for step in steps:
+            for step in _steps.pop(os.getpid()):
                 try:
                     step()
                 except Exception as error:
                     logging.getLogger("h5fast").error("%s could not be flushed: %s", self.what, error)
 
     def disown(self) -> None:
-        """A forked child runs none of them."""
-
-
-_postponed = _Postponed()
+        """A forked child runs none of its parent's steps, and keeps them, as to free them would close their ids."""
 
 
 def after_the_visit(step: Callable[[], None]) -> None:
-    """Have `step` run once, soon after this thread lets go of h5py's lock."""
-    global _postponed
-    if _postponed not in still_open:
-        still_open[_postponed := _Postponed()] = None
-        abandon_on_a_thread(_postponed)
-    _postponed.steps[step] = None
+    """Have `step` run once, soon after this thread lets go of h5py's lock. The exit waits for it."""
+    if os.getpid() not in _steps:
+        _steps[os.getpid()] = {}
+        abandon_on_a_thread(_Postponed())
+    _steps[os.getpid()][step] = None

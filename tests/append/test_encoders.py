@@ -1,9 +1,7 @@
 """The filters that h5fast runs itself store what HDF5's own would, and other programs read it."""
 
 import os
-import shutil
 import subprocess
-import sys
 from ctypes.util import find_library
 from pathlib import Path
 
@@ -11,12 +9,11 @@ import h5py
 import numpy as np
 import pytest
 from h5py import h5p
-from isal import isal_zlib
 from support import dumped, frames, need, read, same
 from systems import BLOSC_LIBRARY, require
 
 import h5fast
-from h5fast._core import find_encoder, isal_stages
+from h5fast._core import find_encoder
 from h5fast._description import describe
 
 
@@ -110,43 +107,6 @@ def test_h5dump_reads_them_with_the_plugins_of_the_system(path, name):
     out = path.with_suffix(".bin")
     subprocess.run(["h5dump", "-d", "x", "-b", "-o", out, path], env=environment, capture_output=True, check=True)
     assert out.read_bytes() == rows.tobytes()
-
-
-OTHER_ISAL = """
-#include <stdlib.h>
-#include <string.h>
-struct stream { %s };
-void isal_deflate_stateless_init(struct stream *s) {
-    memset(s->cleared, 0, sizeof s->cleared);
-    s->tables = s;
-    s->total_in = s->total_out = 0;
-}
-int isal_deflate_stateless(struct stream *s) { %s }
-"""
-COUNTS = "void *in; int avail_in, total_in; void *out; int avail_out, total_out;"
-
-
-@pytest.mark.parametrize(
-    ("fields", "deflate"),
-    [
-        (f"void *added; {COUNTS} void *tables; char cleared[24];", "abort();"),
-        (f"{COUNTS} void *tables; char cleared[300000];", "abort();"),
-        (f"{COUNTS} void *tables; char cleared[24];", "s->total_out = 9; return 0;"),
-    ],
-    ids=["a field more", "a larger state", "wrong output"],
-)
-def test_an_isal_that_differs_is_not_used(tmp_path, fields, deflate):
-    need(shutil.which("cc"), "a C compiler")
-    source = OTHER_ISAL % (fields, deflate)
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", tmp_path / "isal.so", "-xc", "-"], input=source, text=True, check=True
-    )
-    assert isal_stages(str(tmp_path / "isal.so")) == ()
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="its wheel of isal exports no C functions")
-def test_the_installed_isal_is_used():
-    assert len(isal_stages(isal_zlib.__file__)) == 2
 
 
 @pytest.mark.parametrize("name", ["lzf", "blosc"])

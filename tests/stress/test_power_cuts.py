@@ -51,7 +51,7 @@ def test_every_image_is_sound(tmp_path, logged, half):
 def test_a_few_images_find_a_writer_that_never_syncs(tmp_path, logged):
     prelude = "from h5fast._os.durability import Durability; Durability._call = lambda *_: None"
     with pytest.raises(AssertionError, match=r"after \d+ events"):
-        cut(tmp_path, logged, trials_of(5), prelude)
+        cut(tmp_path, logged, trials_of(20, list(CASES)[:1]), prelude)
 
 
 @pytest.mark.parametrize("half", [0, 1])

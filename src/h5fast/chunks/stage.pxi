@@ -1,6 +1,6 @@
 # Filters that run without the GIL and without HDF5.
 #
-# They call C functions, not the Python wrappers of those: a wrapper retakes the GIL several times a
+# Where a library offers C functions on every system, they call those: a Python wrapper retakes the GIL for each
 # chunk, and a worker waits up to 5 ms for a busy caller each time.
 #
 # None is ever skipped for a chunk that will not compress, as HDF5 would skip it: such a chunk needs a

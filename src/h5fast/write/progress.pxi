@@ -2,17 +2,28 @@
 #
 # h5fast/_format/checkpoint.py explains the marks and the tips, and why recovery can rely on them.
 
-ctypedef uint32_t (*Crc32)(uint32_t, const char*, uint64_t) noexcept nogil
+cdef extern from "Python.h":
+    int PyGC_Disable()
+    int PyGC_Enable()
 
-cdef Crc32 isal_crc32 = <Crc32>find_symbol(isal_zlib.__file__, "crc32_gzip_refl")
+cdef enum:
+    CRC_STEP = 5 << 10  # for more, isal lets go of the GIL, and a worker may wait 5 ms to get it back
 
 
-cdef int add_to_crc(uint32_t* crc, const void* data, size_t size) except -1 nogil:
-    if isal_crc32:
-        crc[0] = isal_crc32(crc[0], <const char*>data, size)
-    elif size:  # isal's build for Windows exports only its Python functions
-        with gil:
-            crc[0] = isal_zlib.crc32(PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ), crc[0])
+cdef int add_to_crc(uint32_t* crc, const void* data, size_t size) except -1:
+    """No other Python code runs meanwhile, not even a finalizer, as this is called in the middle of a write."""
+    cdef size_t done = 0, count
+    cdef bint was_collecting = PyGC_Disable()
+    try:
+        crc32, value = isal_zlib.crc32, <object>crc[0]
+        while done < size:
+            count = min(size - done, <size_t>CRC_STEP)
+            value = crc32(PyMemoryView_FromMemory(<char*>data + done, count, PyBUF_READ), value)
+            done += count
+        crc[0] = value
+    finally:
+        if was_collecting:
+            PyGC_Enable()
     return 0
 
 
@@ -36,6 +47,7 @@ cdef class Progress:
     cdef Mark* written  # what their chunks have reached; this is the body of the next tip
     cdef size_t size
     cdef bint is_ahead  # of the newer tip
+    cdef bint has_crc  # the next tip ends in the CRC of its body
 
     def __init__(self, int fd, int64_t offset, uint32_t salt, lengths):
         self.fd, self.offset, self.salt, self.size = fd, offset, salt, len(lengths) * sizeof(Mark)
@@ -49,20 +61,27 @@ cdef class Progress:
         """What the file shows, in the layout of a tip."""
         return bytes(self.shown_bytes)
 
+    cdef int add_crc(self) except -1:
+        cdef uint32_t crc = self.salt
+        add_to_crc(&crc, self.written, self.size)
+        memcpy(<char*>self.written + self.size, &crc, 4)
+        self.has_crc = True
+        return 0
+
     cdef int write_tip(self) except -1 nogil:
         cdef char* tip = <char*>self.written
-        cdef uint32_t crc = self.salt
         cdef int64_t size = self.size + 4
         cdef int error
         if not self.is_ahead:
             return 0
-        add_to_crc(&crc, tip, self.size)
-        memcpy(tip + self.size, &crc, 4)
+        if not self.has_crc:
+            with gil:
+                self.add_crc()
         error = os_write_at(self.fd, tip, size, self.offset + self.turn * size)
         if error:
             with gil:
                 raise OSError(error, os.strerror(error))
-        self.turn, self.is_ahead = 1 - self.turn, False
+        self.turn, self.is_ahead, self.has_crc = 1 - self.turn, False, False
         return 0
 
 
@@ -76,15 +95,16 @@ cdef class LiveSlab(Slab):
         super().__init__(layout, dataset, file, space, live=True)
         self.progress, self.column = progress, column
 
-    cdef int put(self) except -1 nogil:
-        Slab.put(self)
-        if self.progress is not None:
-            self.progress.is_ahead = True
-            self.progress.written[self.column].length = self.start + self.count
-            self.add_to_mark(&self.progress.written[self.column])
-        return 0
+    cdef bint has_marks(self) noexcept nogil:
+        return self.progress is not None
 
-    cdef int add_to_mark(self, Mark* mark) except -1 nogil:
+    cdef int mark(self, bint is_last) except -1:
+        self.progress.is_ahead, self.progress.has_crc = True, False
+        self.progress.written[self.column].length = self.start + self.count
+        self.add_to_mark(&self.progress.written[self.column])
+        return self.progress.add_crc() if is_last else 0
+
+    cdef int add_to_mark(self, Mark* mark) except -1:
         return add_to_crc(&mark.crc, self.rows, self.count * self.tiling.row_bytes)
 
     cdef int flush(self) except -1 nogil:
@@ -101,4 +121,5 @@ cdef class LiveSlab(Slab):
     cdef int undo(self) except -1:
         if self.progress is not None:
             self.progress.written[self.column] = self.progress.shown[self.column]
+            self.progress.has_crc = False
         return Slab.undo(self)

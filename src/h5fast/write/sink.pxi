@@ -183,6 +183,10 @@ cdef class Sink:
                 while begun < columns:
                     begun += 1
                     (<Slab>PyTuple_GET_ITEM(<PyObject*>slabs, begun - 1)).put()
+                if columns and (<Slab>PyTuple_GET_ITEM(<PyObject*>slabs, 0)).has_marks():
+                    with gil:  # once for all columns, as it may take 5 ms to get
+                        for i in range(columns):
+                            (<Slab>slabs[i]).mark(i + 1 == columns)
                 for i in range(columns):
                     (<Slab>PyTuple_GET_ITEM(<PyObject*>slabs, i)).publish()
         except BaseException:

@@ -309,6 +309,14 @@ cdef class Slab:
         """Write rows that are not whole bands, or that only HDF5 can encode."""
         return self.write_rows(start, count, rows)
 
+    cdef bint has_marks(self) noexcept nogil:
+        """Whether `mark` must come between `put` and `publish`. It is the same for all columns of a stream."""
+        return False
+
+    cdef int mark(self, bint is_last) except -1:
+        """Note the CRC of what was put. `is_last` says that no other column of this write follows."""
+        return 0
+
     cdef int publish(self) except -1 nogil:
         cdef Py_ssize_t band = self.tiling.chunk_rows, end = self.start + self.count
         cdef int64_t doubtful = (self.first_cached_row >= 0) * (end - self.first_cached_row) * self.tiling.row_bytes

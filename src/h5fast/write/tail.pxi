@@ -115,7 +115,7 @@ cdef class TailSlab(LiveSlab):
         self.last_edge, self.stored_size, self.stored_unfiltered = chunk, chunk.size, unfiltered
         return 0
 
-    cdef int add_to_mark(self, Mark* mark) except -1 nogil:
+    cdef int add_to_mark(self, Mark* mark) except -1:
         cdef Py_ssize_t i
         if self.head and (self.start + self.head) % self.tiling.chunk_rows == 0:
             add_chunk_to_crc(&mark.crc, self.first_edge.chunks[0], self.first_edge.chunks[0].size)
@@ -124,7 +124,7 @@ cdef class TailSlab(LiveSlab):
             add_chunk_to_crc(&mark.crc, self.chunks[i], self.chunks[i].size)
         return self.mark_last_edge(mark)
 
-    cdef int mark_last_edge(self, Mark* mark) except -1 nogil:
+    cdef int mark_last_edge(self, Mark* mark) except -1:
         """Of an unfiltered chunk only the rows count, since later writes fill the rest in place."""
         cdef size_t rows_bytes = mark.length % self.tiling.chunk_rows * self.tiling.row_bytes
         mark.last_crc = 0
@@ -152,12 +152,12 @@ cdef class TailSlab(LiveSlab):
             self.loaded = False  # after a failure, the file says what is stored
             self.replace(length - held, encoded.chunks[0])
             if self.progress is not None:
-                self.progress.is_ahead = True
+                self.progress.is_ahead, self.progress.has_crc = True, False
                 self.mark_last_edge(&self.progress.written[self.column])
             self.flush()
             self.loaded = True
 
 
-cdef int add_chunk_to_crc(uint32_t* crc, Stored chunk, size_t size) except -1 nogil:
+cdef int add_chunk_to_crc(uint32_t* crc, Stored chunk, size_t size) except -1:
     add_to_crc(crc, &chunk.mask, 4)
     return add_to_crc(crc, chunk.data, size)
