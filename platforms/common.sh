@@ -55,7 +55,7 @@ zig() { "$tools/python" -m ziglang "$@"; }
 cross_build() {  # the compiled module $1 for the target $2; then the compiler's arguments
     local source=build/cython/src/h5fast/_core.c built
     "$tools/python" -W ignore setup.py --quiet --version >/dev/null  # runs Cython
-    built=$systems/built/$2-$({ cat $source src/h5fast/sys/*.h; echo "$@" "${CFLAGS:-}"; } | sha1sum | cut -c1-16)
+    built=$systems/built/$2-$({ cat $source src/h5fast/*/*.h; echo "$@" "${CFLAGS:-}"; } | sha1sum | cut -c1-16)
     if [ ! -e "$built" ]; then
         mkdir -p "$systems/built" && rm -f "$systems/built/$2"-*
         # shellcheck disable=SC2086

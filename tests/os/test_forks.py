@@ -121,3 +121,31 @@ def test_a_child_forked_while_another_thread_edits_exits_cleanly(path, hook, rol
     same(read(path), [1, 2, 3])
     same(read(f"{path}.child"), range(7))
     same(read(path, "notes"), [-1, *range(1, 5000)])
+
+
+@FORK
+def test_children_forked_while_a_run_rolls_over_and_is_followed_exit_cleanly(path):
+    code = """
+        run, ended = h5fast.Recorder(sys.argv[1], {"x": h5fast.Column()}, rows_per_file=5, sync_interval=None), []
+        def repeat(work):
+            while not ended:
+                work()
+        works = [lambda: (run["x"].append(1), run.flush()), lambda: h5fast.follow(sys.argv[1], "x").poll()]
+        threads = [threading.Thread(target=repeat, args=(work,)) for work in works]
+        sys.setswitchinterval(1e-5)
+        for thread in threads:
+            thread.start()
+        try:
+            for _ in range(int(os.environ.get("H5FAST_FORKS", 15))):
+                if not os.fork():
+                    sys.exit(0)
+                status = os.waitstatus_to_exitcode(os.wait()[1])
+                assert status == 0, status
+        finally:
+            ended.append(True)
+        for thread in threads:
+            thread.join()
+        run.close()
+    """
+    assert "Error" not in python(code, path, timeout=100).stderr
+    assert set(read(path)) == {1}

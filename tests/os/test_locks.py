@@ -1,12 +1,13 @@
 """The lock and its probes mean the same on every system."""
 
+import contextlib
 import os
 import threading
 
 import h5py
 import pytest
 import systems
-from support import background, read, same
+from support import background, python, read, same
 from writers import LIVE, ROLLING, X, record
 
 import h5fast
@@ -131,3 +132,19 @@ def test_a_file_that_is_replaced_while_it_is_being_locked_is_not_the_one_that_st
     record(tmp_path / "new.h5", range(5))
     with Overtaken(name) as lock, open_to_read(name) as file:
         assert os.path.sameopenfile(lock.fd, file.fileno()) and is_live(file.fileno())
+
+
+@pytest.mark.parametrize("rows_per_file", [None, 2])
+def test_a_run_needs_none_of_hdf5s_locks_whatever_the_environment_asks(path, rows_per_file):
+    """Only on Linux is a reader with HDF5's lock no obstacle to a resume."""
+    code = f"""
+        with h5fast.Recorder(sys.argv[1], {{"x": h5fast.Column()}}, "a", rows_per_file={rows_per_file}) as run:
+            run["x"].extend([1, 2, 3])
+            with run.edit() as file:
+                file.attrs["rows"] = len(file["x"])
+    """
+    environment = {**os.environ, "HDF5_USE_FILE_LOCKING": "TRUE"}
+    python(code, path, env=environment)
+    with h5py.File(path, locking=True) if systems.LINUX else contextlib.nullcontext():
+        python(code, path, env=environment)
+    assert read(path).tolist() == [1, 2, 3] * 2

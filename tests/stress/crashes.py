@@ -101,7 +101,8 @@ def _start(folder, program):
 
 
 def kill_at_random(folder, seeds, kills_each, is_ours=True):
-    """The timer commits too, every 2 ms."""
+    """The timer commits too, every 2 ms. It needs the GIL for that."""
+    sys.setswitchinterval(0.0002)
     outcomes = Counter()
     open_file = functools.partial(h5fast.File, flush_interval=0.002) if is_ours else h5py.File
     for seed in seeds:
@@ -138,6 +139,35 @@ def kill_at_each_call(folder, seeds, every=1):
             if not was_killed:
                 break
     return outcomes
+
+
+def kill_in_large_assignments(folder, dtype, odd_bytes, chunks, every=1):
+    """Each value is old or new, wherever a write is cut. `odd_bytes` of other data come first. Needs cut_short.c."""
+    outcomes, dice, count = Counter(), random.Random(0), 2**23 // np.dtype(dtype).itemsize + 1000
+    versions = [np.full(count * np.dtype(dtype).itemsize, n, "u1").view(dtype) for n in (1, 2, 3)]
+    for change in range(1, 10**6, every):
+        with h5py.File(path := emptied(folder), "w") as file:
+            file["odd"] = np.ones(4096 + odd_bytes, "u1")
+            file.create_dataset("x", data=versions[0], chunks=chunks)
+
+        def run(path=path, place=(change, dice.randrange(200))):  # noqa: B008
+            shim.die_at(*place)
+            with h5fast.File(path, "r+", flush_interval=1000) as file:
+                for n in (1, 2):
+                    file.attrs["n"] = n
+                    file["x"][...] = versions[n]
+
+        was_killed = in_child(run)
+        h5fast.recover(path)
+        with h5py.File(path) as file:
+            n, values = file.attrs.get("n", 0), file["x"][()].view("u1").reshape(count, -1)
+        assert (values == values[:, :1]).all(), f"a value is torn after change {change}"
+        assert max(n, 1) <= values.min() and values.max() <= n + 1
+        outcomes["in part" if values.min() != values.max() else "whole"] += 1
+        if not was_killed:
+            assert values.min() == 3
+            return outcomes
+    raise AssertionError("the program never ends")
 
 
 def _limit_size(path, room):

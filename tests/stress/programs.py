@@ -80,6 +80,12 @@ class Program:
         self.statements, self.states = [], [_state(self._root)]
         kinds = [self._group, self._link, self._delete, self._move, self._shrink, self._forget_attribute]
         kinds += [self._dataset, self._attribute, self._overwrite] * 3 + [self._append] * 5 + [self._flush] * 4
+        self._add(kinds, length)
+        if seed % 3 == 2:
+            self._add([self._long_loop], length + 1)
+            self._add(kinds, len(self.statements) + 10)
+
+    def _add(self, kinds, length):
         while len(self.statements) < length:
             for statement in self._dice.choice(kinds)():
                 self.statements.append(statement)
@@ -158,6 +164,27 @@ class Program:
             index = len(old) if count == 1 else slice(len(old), None)
             node.values[index] = value = rows[0] if count == 1 else rows
             yield lambda file, index=index, value=value: file[path].__setitem__(index, value)
+
+    def _long_loop(self):
+        """Long enough for a `File` to put its rows off. It goes over two datasets in turn, kept or found by name."""
+        kept, is_by_name, columns = {}, self._dice.random() < 0.5, []
+        for dtype in ("i4", self._dice.choice(["f8", TEXT])):
+            (path, parent, name), row = self._new_place(), () if dtype == TEXT else (5,)
+            options = {"maxshape": (None, *row), "chunks": (16, *row)}
+            options |= {} if dtype == TEXT else self._dice.choice(FILTERS)
+            parent.members[name] = Node(np.zeros((0, *row), dtype), can_grow=True)
+            columns.append((path, parent.members[name]))
+            yield lambda file, it=(path, (0, *row), dtype), options=options: kept.update(
+                {it[0]: file.create_dataset(*it, **options)}
+            )
+        for n in range(220):
+            for path, node in columns:
+                row = self._values(node.values.dtype, (1, *node.values.shape[1:]))
+                node.values = np.concatenate([node.values, np.full_like(row, "" if row.dtype == TEXT else 0)])
+                yield lambda file, path=path, n=n: (file if is_by_name else kept)[path].resize(n + 1, axis=0)
+                node.values[n] = row[0]
+                yield lambda file, path=path, it=(n, row[0]): (file if is_by_name else kept)[path].__setitem__(*it)
+        yield lambda file: kept.clear()
 
     def _overwrite(self):
         path, node = self._pick(lambda node: node.values is not None and len(node.values))

@@ -2,6 +2,7 @@
 
 import ast
 
+import pytest
 import systems
 from support import preloading, python, small_disk
 
@@ -26,7 +27,7 @@ def test_the_same_kills_do_ruin_the_files_of_plain_h5py(tmp_path):
 
 
 def test_a_kill_at_each_system_call(tmp_path):
-    found = outcomes("kill_at_each_call(folder, [0, 3, 12, 13], 29)", tmp_path, "stress/cut_short.c")
+    found = outcomes("kill_at_each_call(folder, [0, 3, 5, 13], 37)", tmp_path, "stress/cut_short.c")
     assert found[EXACT] and found[JOURNALLED]
 
 
@@ -47,3 +48,12 @@ def test_power_cuts(tmp_path):
 def test_the_same_cuts_do_ruin_a_file_that_is_not_synced(tmp_path):
     call = "cut_power(folder, [1], 30, without_syncs=True)"
     assert "AssertionError" in outcomes(call, tmp_path, "stress/cuts/logged.c", status=1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "odd_bytes", "chunks"), [("f8", 0, None), ("f8", 3, None), ("i4,f8", 0, None), ("f8", 3, (300_000,))]
+)
+def test_a_kill_in_a_large_assignment_leaves_each_value_old_or_new(tmp_path, dtype, odd_bytes, chunks):
+    every = 3 if odd_bytes or "," in dtype else 1
+    call = f"kill_in_large_assignments(folder, {dtype!r}, {odd_bytes}, {chunks}, {every})"
+    assert outcomes(call, tmp_path, "stress/cut_short.c")["in part"]
