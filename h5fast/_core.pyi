@@ -118,6 +118,7 @@ class LiveSlab(Slab):
         progress: Progress | None = None,
         column: int = 0,
     ) -> None: ...
+    def finish_undo(self) -> None: ...
 
 class TailSlab(LiveSlab):
     def __init__(

@@ -17,9 +17,12 @@ from h5fast._arguments import Mode, one_of, optional_count, sync_seconds
 from h5fast._core import compiled_methods
 from h5fast._os.durability import Durability
 from h5fast._os.files import StrPath
+from h5fast._run.limits import Limits
 from h5fast._run.models import Models
+from h5fast._run.open_stream import OpenStream
 from h5fast._run.shards import Shards
-from h5fast._run.streams import Streams
+from h5fast._run.store import RunStore
+from h5fast._run.streams import checked_streams
 
 __all__ = ["ShardWriter"]
 
@@ -56,10 +59,10 @@ class ShardWriter(TableAppender):
         for name in names:
             _check_column(name, columns[name])
         durability = Durability(sync_seconds(sync_interval))
-        streams = Streams({"/": columns}, Models())
-        store = Shards(spelled, streams, mode, _shard_rows(streams, rows_per_file, bytes_per_file), durability)
-        ends = [stream.for_pipeline() for stream in store.streams.values()]
-        lease, (buffer,) = assemble(f"the ShardWriter of {spelled}", store, Options(), ends)
+        (stream,) = checked_streams({"/": columns}, Models())
+        limits = Limits(_shard_rows(stream, rows_per_file, bytes_per_file))
+        store = RunStore(Shards(spelled, stream, mode, durability), durability, [stream], limits)
+        lease, (buffer,) = assemble(f"the ShardWriter of {spelled}", store, Options(), [stream.for_pipeline()])
         self._attach(lease, buffer, names)
 
 
@@ -76,12 +79,12 @@ def _check_column(name: str, column: Column) -> None:
         raise TypeError(f"column {name!r}: Caffe reads only rows of one size, not {column}")
 
 
-def _shard_rows(streams: Streams, rows_per_file: int | None, bytes_per_file: int | None) -> int:
+def _shard_rows(stream: OpenStream, rows_per_file: int | None, bytes_per_file: int | None) -> int:
     rows, size = (optional_count("rows_per_file", rows_per_file), optional_count("bytes_per_file", bytes_per_file))
     limits = [rows] if rows else []
     if size:
-        limits.append(max(1, size // sum(layout.row_bytes for layout in streams.layouts.values())))
-    for name, layout in streams.layouts.items():
+        limits.append(max(1, size // sum(layout.row_bytes for layout in stream.layouts.values())))
+    for name, layout in stream.layouts.items():
         if any(number not in _FILTERS for number, _ in layout.filters):
             raise ValueError(f"column {name!r}: Caffe can undo only gzip, shuffle and fletcher32")
         elements = math.prod(layout.dims)

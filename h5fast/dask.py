@@ -12,7 +12,8 @@ import numpy as np
 
 from h5fast._append.appender import Appender, column_names
 from h5fast._append.columns import Column, create, memory_file
-from h5fast._format.marker import Marker, join
+from h5fast._format.catalogue import Catalogue
+from h5fast._format.entry import Entry, join
 from h5fast._os.durability import Durability
 from h5fast._os.files import StrPath, exists, remove, rename, resolve
 from h5fast._parts.stitch import stitch
@@ -106,7 +107,6 @@ def _write(path: str, columns: Mapping[str, Column], batches: Mapping[str, Itera
         write_behind = stack.enter_context(contextlib.closing(WriteBehind(durability)))
         with h5py.File(draft, "x") as file:
             write_behind.follow(draft)
-            Marker("run", dict.fromkeys(columns)).store(file)
             for name, column in columns.items():
                 appender = Appender(create(file, name, column), strict=column.strict)
                 try:
@@ -116,6 +116,9 @@ def _write(path: str, columns: Mapping[str, Column], batches: Mapping[str, Itera
                     appender.flush()
                 finally:
                     appender.close(discard=True)
+            catalogue = Catalogue.of("run", [Entry(name, None) for name in columns])
+            catalogue.stamp(file)
+            catalogue.store(file)
         durability.sync_path(draft)
         write_behind.finish_file()
     rename(draft, path, replace=True)

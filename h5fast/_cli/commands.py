@@ -78,6 +78,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--chunk-rows", type=int)
     add("--rows-per-file", type=int, help="roll over after this many rows")
     add("--bytes-per-file", type=_size, help="roll over at this size, such as 256M")
+    add("--seconds-per-file", type=float, help="roll over at each multiple of this on the UTC clock")
+    add("--keep-files", type=int, help="remove the oldest parts, so that at most this many are left")
     add("--flush-interval", type=float, default=1.0, metavar="SECONDS")
     add("--sync-interval", type=_interval, default=1.0, metavar="SECONDS", help="between syncs, or none (default: 1)")
     add("--fsync", action="store_true", help="make each flush reach the device")

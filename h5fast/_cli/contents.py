@@ -12,9 +12,8 @@ from h5py import h5l
 
 from h5fast._cli.terminal import ERRORS, error_text
 from h5fast._description import Description, filters_of
-from h5fast._format.marker import Marker, read_marker
-from h5fast._read.links import measurable
-from h5fast._read.parts import count_parts, part_path
+from h5fast._format.catalogue import Catalogue, is_own, read_catalogue
+from h5fast._read.parts import part_numbers, part_path
 from h5fast._read.reading import Reader
 from h5fast._read.sources import mapped_rows
 from h5fast._read.state import State, state_of
@@ -50,7 +49,7 @@ class Contents:
     """`sources` are the parts of a run that rolls over, or else the files that the virtual datasets read."""
 
     path: str
-    marker: Marker | None
+    catalogue: Catalogue | None
     state: State = "closed"
     datasets: dict[str, dict[str, Any]] = field(default_factory=dict)
     sources: list[str] = field(default_factory=list)
@@ -74,31 +73,30 @@ def contents_of(path: str) -> Contents:
 
 def _contents(reader: Reader) -> Contents:
     with reader.look() as file:
-        marker = read_marker(file)
-        found, sources = Contents(reader.path, marker), []
-        for name, member in objects(file, marker, found.problems):
+        catalogue = read_catalogue(file)
+        found, sources = Contents(reader.path, catalogue), []
+        for name, member in objects(file, catalogue, found.problems):
             if isinstance(member, h5py.Dataset):
                 with found.problems.noting(reader.path, name):
                     sources += [source for source, _ in mapped_rows(member)] if member.is_virtual else []
-                    with measurable(member) as dataset:
-                        found.datasets[name] = _facts(dataset, marker.ragged.get(name) if marker else None)
-    if marker and marker.kind == "master":
-        found.sources = [part_path(reader.path, marker, i) for i in range(count_parts(reader.path, marker))]
+                    found.datasets[name] = _facts(member, catalogue.ragged.get(name) if catalogue else None)
+    if catalogue and catalogue.kind == "master":
+        found.sources = [part_path(reader.path, catalogue, i) for i in part_numbers(reader.path, catalogue)]
     else:
         folder = os.path.dirname(reader.path)
         found.sources = list(dict.fromkeys(os.path.normpath(os.path.join(folder, source)) for source in sources))
-    found.state = state_of(reader, marker)
+    found.state = state_of(reader, catalogue)
     return found
 
 
-def objects(file: h5py.File, marker: Marker | None, problems: Problems) -> Iterator[tuple[str, Any]]:
+def objects(file: h5py.File, catalogue: Catalogue | None, problems: Problems) -> Iterator[tuple[str, Any]]:
     """Each object once: the datasets of streams under their own names, then all others. Goes on past damage."""
-    streams = marker.owners if marker else {}
+    streams = catalogue.owners if catalogue else {}
     pending, seen = [(file, name.encode(), name) for name in reversed([*streams, "/"])], set()
     while pending:
         parent, link, name = pending.pop()
         with problems.noting(file.filename, name):
-            if parent is file and name in streams and link not in file.id:  # an edit has removed it
+            if catalogue and is_own(name):
                 continue
             if (member := parent[link]) in seen:
                 continue

@@ -80,13 +80,17 @@ def _state(found: list[Contents], missing: list[str], problems: Problems) -> str
 def _totals(main: Contents, found: list[Contents]) -> dict[str, dict[str, Any]]:
     """The datasets of `main`, with the storage of the parts, and the rows that a master does not show yet."""
     datasets = {name: dict(facts) for name, facts in main.datasets.items()}
-    unshown = set(main.sources[main.marker.mapped :]) if main.marker and main.marker.kind == "master" else set()
+    unshown = (
+        set(main.sources[main.catalogue.mapped - main.catalogue.first :])
+        if main.catalogue and main.catalogue.kind == "master"
+        else set()
+    )
     for part in found[1:]:
         for name, facts in part.datasets.items():
             if (total := datasets.get(name)) and total["virtual"] and not facts["virtual"]:
                 total["stored_bytes"] += facts["stored_bytes"]
                 total["filters"] = facts["filters"]
-                if part.path in unshown and part.marker and name in part.marker.owners:
+                if part.path in unshown and part.catalogue and name in part.catalogue.owners:
                     total["rows"] += facts["rows"]
                     total["bytes"] += facts["bytes"]
     return datasets

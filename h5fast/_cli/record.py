@@ -14,7 +14,8 @@ from h5fast._cli.terminal import StatusLine, complain, size_text
 from h5fast._os.system import system
 from h5fast._run.recorder import Recorder
 
-_RECORDER_OPTIONS = ("flush_interval", "sync_interval", "fsync", "rows_per_file", "bytes_per_file")
+_ROLLOVER_OPTIONS = ("rows_per_file", "bytes_per_file", "seconds_per_file", "keep_files")
+_RECORDER_OPTIONS = ("flush_interval", "sync_interval", "fsync", *_ROLLOVER_OPTIONS)
 
 
 def record(args: argparse.Namespace) -> int:

@@ -14,9 +14,10 @@ from h5fast._cli.contents import Contents, Problem, Problems, contents_of, objec
 from h5fast._cli.crashes import decoding, now_reading
 from h5fast._cli.terminal import ERRORS, StatusLine, error_text, size_text
 from h5fast._description import filters_of
-from h5fast._format.marker import Marker, join, read_marker
+from h5fast._format.catalogue import Catalogue, read_catalogue
+from h5fast._format.entry import join
+from h5fast._os.files import resolve
 from h5fast._read.blocks import Block, blocks, tiles
-from h5fast._read.links import Place, arrive, leads_out
 from h5fast._read.reading import Reader
 from h5fast._values.layout import MOST_AXES
 
@@ -67,12 +68,12 @@ class _Verifier:
     def add(self, contents: Contents) -> None:
         self.files.append(contents)
         self._paths.add(contents.path)
-        own = contents.marker is not None and contents.marker.kind in ("master", "stitched")
+        own = contents.catalogue is not None and contents.catalogue.kind in ("master", "stitched")
         self.bar.total += sum(facts["bytes"] for facts in contents.datasets.values() if not (own and facts["virtual"]))
 
     def read_file(self, file: h5py.File) -> None:
-        path, marker = file.filename, read_marker(file)
-        for name, member in objects(file, marker, self._problems):
+        path, catalogue = file.filename, read_catalogue(file)
+        for name, member in objects(file, catalogue, self._problems):
             now_reading(f"{path}: {name!r}")
             with self._problems.noting(path, name, "its attributes cannot be listed: "):
                 self._read_attributes(path, name, member)
@@ -81,26 +82,26 @@ class _Verifier:
                     self._follow_links(file, name, member)
                 elif isinstance(member, h5py.Dataset) and not member.is_virtual:
                     self._read_dataset(path, name, member)
-                elif isinstance(member, h5py.Dataset) and not (marker and marker.kind in ("master", "stitched")):
+                elif isinstance(member, h5py.Dataset) and not (catalogue and catalogue.kind in ("master", "stitched")):
                     self._read_virtual(path, name, member)  # h5fast's own masters were checked against their parts
         now_reading(path)
-        for values in marker.ragged if marker else ():
-            assert marker
-            with self._problems.noting(path, marker.ragged[values][0]):
-                _check_index(file, marker, values)
+        for values in catalogue.ragged if catalogue else ():
+            assert catalogue
+            with self._problems.noting(path, catalogue.ragged[values][0]):
+                _check_index(file, catalogue, values)
 
     def _follow_links(self, file: h5py.File, name: str, group: h5py.Group) -> None:
         for link in [link for link in group.id if group.id.links.get_info(link).type == h5l.TYPE_EXTERNAL]:
-            if place := leads_out(file, inner := join(name, link.decode(errors="surrogateescape"))):
-                with self._problems.noting(file.filename, inner, f"its link into {place.path} cannot be followed: "):
-                    self._reach(place)
+            inner, target = (
+                join(name, link.decode(errors="surrogateescape")),
+                os.fsdecode(group.id.links.get_val(link)[0]),
+            )
+            with self._problems.noting(file.filename, inner, f"its link into {target} cannot be followed: "):
+                self._reach(group[link].file.filename)
 
-    def _reach(self, place: Place) -> None:
-        """Make sure that there is something at `place`, and that its file will be read."""
-        with arrive(place) as (end, file):
-            if (end.name or "/") not in file:
-                raise KeyError(f"{end.path} has no {end.name!r}")
-        pending = [end.path]
+    def _reach(self, other: str) -> None:
+        """Make sure that the file at `other` will be read."""
+        pending = [resolve(other)]
         for path in pending:
             if path not in self._paths:
                 self.add(contents := contents_of(path))
@@ -128,9 +129,12 @@ class _Verifier:
             names = creation.get_virtual_filename(index), creation.get_virtual_dsetname(index)
             if not any("%b" in each.replace("%%", "") for each in names):
                 source, inner = (each.replace("%%", "%") for each in names)
-                self._reach(Place(path if source == "." else os.path.join(os.path.dirname(path), source), inner))
-        with h5py.File(path, "r") as plain:
-            self._read_dataset(path, name, plain[dataset.name])
+                other = path if source == "." else os.path.join(os.path.dirname(path), source)
+                with Reader(other) as reader, reader.look() as file:
+                    if inner not in file:
+                        raise KeyError(f"{other} has no {inner!r}")
+                    self._reach(file[inner].file.filename)
+        self._read_dataset(path, name, dataset)
 
     def _read_dataset(self, path: str, name: str, dataset: h5py.Dataset) -> None:
         item_bytes, goal = dataset.id.get_type().get_size(), self.bar.done
@@ -219,12 +223,12 @@ def _merged(ranges: list[list[int]]) -> list[list[int]]:
     return merged
 
 
-def _check_index(file: h5py.File, marker: Marker, values: str) -> None:
+def _check_index(file: h5py.File, catalogue: Catalogue, values: str) -> None:
     """The entries of a ragged column's index must never decrease, nor pass the end of its values."""
-    index = file.get(marker.ragged[values][0])
+    index = file.get(catalogue.ragged[values][0])
     if index is None or index.is_virtual or values not in file:
         return
-    last = marker.starts.get(values, 0)
+    last = catalogue.start(values)
     end = last + len(file[values])
     for block in blocks(index):
         ends = np.concatenate([np.array([last], "u8"), index[block]])

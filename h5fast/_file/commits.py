@@ -12,10 +12,11 @@ from h5fast._append.handles import is_plain
 from h5fast._arguments import seconds
 from h5fast._core import Commits, adopting, flush_checked, refuse_after_failure
 from h5fast._errors import FileBusyError
+from h5fast._file import masters
 from h5fast._file.timer import timer
 from h5fast._format.blocks import Damage
+from h5fast._format.catalogue import ATTRIBUTE
 from h5fast._format.crash_safe import start_commits
-from h5fast._format.marker import ATTRIBUTE
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 from h5fast._h5py import phil
@@ -105,7 +106,10 @@ class CommittingFile(h5py.File):
 
     def _refuse_killed_master(self, path: bytes) -> None:
         """HDF5 opens the master of a killed run that rolls over, although it lacks the last rows."""
-        if h5a.exists(self._id, ATTRIBUTE.encode()) and _is_killed_run(name := os.fsdecode(path)):
+        if not h5a.exists(self._id, ATTRIBUTE.encode()):
+            return
+        masters.in_use.add(True)
+        if _is_killed_run(name := os.fsdecode(path)):
             _H5PY_CLOSE(self)
             raise _needs_recovery(name)
 
@@ -167,8 +171,9 @@ def _is_killed_run(path: str) -> bool:
     with contextlib.suppress(OSError, ValueError, Damage), Reader(path) as reader:
         if find_superblock(Overlay(reader.fd)).flags:
             return state_of(reader, None) == "dead"
-        marker = reader.marker()  # `state_of` would take the caller's own handle on a master for its writer
-        return marker is not None and marker.open and not is_live(reader.fd) and is_at(reader.fd, path)
+        found = reader.catalogue()  # `state_of` would take the caller's own handle on a master for its writer
+        is_open = found is not None and found.kind == "master" and found.open
+        return is_open and not is_live(reader.fd) and is_at(reader.fd, path)
     return False
 
 

@@ -1,5 +1,6 @@
 """`Dataset`: an h5py dataset whose assignments, resizes and appends take the C path."""
 
+import contextlib
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,6 +13,7 @@ from h5fast._append.handles import space_of
 from h5fast._append.pytables import mark_indexes_dirty
 from h5fast._core import DatasetMethods, Origin, Slab, flush_checked
 from h5fast._description import Description, check_open, checked_axis, describe, filters_of
+from h5fast._file import masters
 from h5fast._file.classes import ADOPTERS, StandIn, adopt
 from h5fast._h5py import get_filters, phil
 from h5fast._values.layout import Layout
@@ -61,6 +63,17 @@ class Dataset(DatasetMethods, h5py.Dataset, metaclass=StandIn):
             self._lenient, self._origin = not strict, getattr(dataset, "_origin", None)
             if type(axis) is not int or axis:
                 self._axis = checked_axis(axis, dataset)
+
+    def __getitem__(self, args: Any, *more: Any, **options: Any) -> Any:
+        if not masters.in_use:
+            return _H5PY_DATASET.__getitem__(self, args, *more, **options)
+        with masters.checked(self, args):
+            return _H5PY_DATASET.__getitem__(self, args, *more, **options)
+
+    def read_direct(self, dest: Any, source_sel: Any = None, dest_sel: Any = None) -> None:
+        """Read into an existing array, as h5py does."""
+        with masters.checked(self, source_sel) if masters.in_use else contextlib.nullcontext():
+            _H5PY_DATASET.read_direct(self, dest, source_sel, dest_sel)
 
     def flush(self) -> None:
         """Flush the dataset, as h5py does. After a write to it has failed, rows may be gone, so this raises."""

@@ -49,6 +49,7 @@ MAGIC = b"h5fast:2"
 SECTOR = 512
 CHECKPOINTS = 3
 _HEAD = struct.Struct("<8sQII")  # magic, the superblock's end of the file, a random salt, the size of the list
+_TRAILER = struct.Struct("<Q")  # the superblock's end of the file again
 _MARK = struct.Struct("<QIII4x")  # as in write/progress.pxi
 _STATE = struct.Struct("<QIIIQQI")
 
@@ -100,7 +101,7 @@ class Area:
 
     @property
     def end(self) -> int:
-        return _round_up(self.tips_at()[-1], PAGE)
+        return _round_up(self.tips_at()[-1] + _TRAILER.size, PAGE)
 
     @property
     def _checkpoint_bytes(self) -> int:
@@ -123,6 +124,7 @@ class Area:
         head = _HEAD.pack(MAGIC, self.file_end, self.salt, self.list_bytes) + json.dumps(self.streams).encode()
         for offset, data in [(self.start, _sealed(head, 0)), self.checkpoint(0, states), self.checkpoint(1, states)]:
             image[offset - self.start : offset - self.start + len(data)] = data
+        image[-_TRAILER.size :] = _TRAILER.pack(self.file_end)
         return bytes(image)
 
     def checkpoint(self, number: int, states: Iterable[State]) -> tuple[int, bytes]:
@@ -163,6 +165,14 @@ def read_area(overlay: Overlay, file_end: int) -> Area | None:
         return None
     streams = [[Tracked(*dataset) for dataset in stream] for stream in json.loads(head[_HEAD.size :])]
     return Area(file_end, salt, streams, list_bytes)
+
+
+def drop_last_area(overlay: Overlay) -> None:
+    """If nothing was allocated since the file was last opened, it ends in that area. Give its space back."""
+    (file_end,) = _TRAILER.unpack(overlay.get(overlay.size - _TRAILER.size, _TRAILER.size))
+    if (area := read_area(overlay, file_end)) and area.end == overlay.size:
+        overlay.put(area.start, bytes(area.end - area.start))  # HDF5 expects new space to hold zeros
+        overlay.size = file_end
 
 
 def unpack_marks(data: bytes) -> list[Mark]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from h5fast._errors import FileBusyError
 from h5fast._os.durability import Durability
 from h5fast._os.files import copy_mode, exists, is_at, open_to_read, remove, rename, truncate, write_at
-from h5fast._os.locks import Lock, busy, is_live
+from h5fast._os.locks import Lock, busy, give_write_back, is_live
 from h5fast._os.parking import beside, fingerprint, is_abandoned, move_over, newest, places, settle
 from h5fast._os.system import system
 from h5fast._os.system.interface import in_use
@@ -23,6 +23,7 @@ def remove_draft(path: str) -> bool:
     """Remove what a killed writer left of a new `path`, if anything."""
     removed = False
     for name in (draft_path(path), *(place for place in places(path) if is_abandoned(path, place))):
+        give_write_back(name)
         with contextlib.suppress(FileNotFoundError, FileBusyError), Lock(name, writer=False):
             remove(name)
             removed = True
@@ -30,10 +31,14 @@ def remove_draft(path: str) -> bool:
 
 
 class Draft(Lock):
-    """A locked file with the content `image`, which `publish` moves to `target`, lock and all."""
+    """A locked file with the content `image`, which `publish` moves to `target`, lock and all.
 
-    def __init__(self, target: str, image: bytes, *, writer: bool = True) -> None:
+    With None, it keeps what an earlier writer has left in it.
+    """
+
+    def __init__(self, target: str, image: bytes | None, *, writer: bool = True) -> None:
         self.target = target
+        give_write_back(draft_path(target))
         deadline = time.monotonic() + 2  # a rival holds a draft only until it sees that it has lost
         while True:
             try:
@@ -44,8 +49,9 @@ class Draft(Lock):
                     raise busy(target) from None
                 time.sleep(0.005)
         with self.or_drop():
-            write_at(self.fd, 0, image)
-            truncate(self.fd, len(image))
+            if image is not None:
+                write_at(self.fd, 0, image)
+                truncate(self.fd, len(image))
 
     @contextlib.contextmanager
     def or_drop(self) -> Iterator[None]:

@@ -3,6 +3,8 @@
 The lock is on the data file itself. It dies with its process, leaves nothing behind, and can be probed.
 """
 
+import contextlib
+import errno
 import os
 import warnings
 from collections.abc import Callable
@@ -18,7 +20,7 @@ from h5fast._os.system.interface import busy as busy
 
 _MODE_X = "the file exists, and the mode is 'x'; 'a' goes on in it, even after a crash, and 'w' replaces it"
 
-has_writer = system.has_writer
+has_writer, has_readers = system.has_writer, system.has_readers
 
 
 def _probe(ask: Callable[[int], bool], fd: int) -> bool:
@@ -49,6 +51,7 @@ class Lock:
 
     def __init__(self, path: str, *, writer: bool = True, create: bool = False) -> None:
         self.path, self.parked = path, False
+        self.withheld = 0  # the write permissions that `protect` has taken away
         while True:
             self._take(writer, create)
             if is_at(self.fd, path):
@@ -90,6 +93,15 @@ class Lock:
         """Call this before HDF5 writes to the file. Raises FileBusyError if a reader's lock is in the way."""
         system.exclude_readers(self.fd)
 
+    def protect(self) -> None:
+        """Take the write permission away. Only that stops `h5py.File(path, "w")`, which truncates before it locks."""
+        self.withheld |= system.set_write_bits(self.fd, 0)
+
+    def unprotect(self) -> None:
+        if self.withheld:
+            system.set_write_bits(self.fd, self.withheld)
+            self.withheld = 0
+
     def _close(self) -> None:
         self._file.close()
         self._guard.end()
@@ -102,6 +114,7 @@ class Lock:
         if self.released:
             return
         try:
+            self.unprotect()
             self.settle(patience=1)
             waits = self.parked and is_at(self.fd, self.path)
             system.unlock(self.fd)  # closing is not enough: a child that is just being forked shares the lock
@@ -119,6 +132,18 @@ class Lock:
 
     def __exit__(self, *exception: object) -> None:
         self.release()
+
+
+def overwritten(path: str) -> OSError:
+    return OSError(errno.ESTALE, "another program has overwritten the file while it was being written", path)
+
+
+def give_write_back(path: str, bits: int = 0) -> None:
+    """Undo the `protect` of a writer that died. The default is the permissions of a new file."""
+    with contextlib.suppress(FileNotFoundError):
+        if not (mode := os.stat(path := newest(path)).st_mode) & 0o222:
+            os.umask(mask := os.umask(0o077))
+            system.set_write_bits(path, bits or (0o222 & ~mask & mode >> 1) | 0o200)
 
 
 def claim(path: str, mode: str) -> Lock | None:

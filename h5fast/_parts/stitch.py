@@ -45,25 +45,25 @@ def _stitch(path: str, files: list[str], interleave: int) -> None:
     needed = _files_needed(path, files)
     if len(needed) >= MANY_PARTS:
         warn_of_many_parts(path, len(needed))
-    marker, doubts = streams_to_join(files, bool(interleave))
+    catalogue, doubts = streams_to_join(files, bool(interleave))
     relative = [os.path.relpath(file, os.path.dirname(path)) for file in files]
     with closed_part(files[0]) as first:
-        model = datasets_of(first, marker)
+        model = datasets_of(first, catalogue)
         lengths = []
         for file, name in zip(files, relative, strict=True):
-            rows, marker.parts[name] = measure(file, marker, model, doubts)
+            rows, catalogue.parts[name] = measure(file, catalogue, model, doubts)
             lengths.append(rows)
         if interleave:
-            check_turns(files, lengths, marker, interleave)
+            check_turns(files, lengths, catalogue, interleave)
         for doubt in doubts.values():
             warnings.warn(doubt, RuntimeWarning, stacklevel=3)
-        stored = makers_of_stored(marker, model, lengths, bool(interleave))
+        stored = makers_of_stored(catalogue, model, lengths, bool(interleave))
         shown = list(zip(relative, lengths, strict=True))
-        image = master_image(first, path, marker, shown, interleave, own=stored, finish=update_table)
+        image = master_image(first, path, catalogue, shown, interleave, own=stored, finish=update_table)
     with _may_replace(path) as replace:
         draft, durability = Draft(path, image, writer=False), Durability()
         with draft, draft.or_drop():
-            store_ragged(draft, marker, files, interleave)
+            store_ragged(draft, catalogue, files, interleave)
             _sync(durability, needed)
             draft.publish(durability, replace=replace, master=True)
 
@@ -92,7 +92,7 @@ def _may_replace(path: str) -> Iterator[bool]:
     with claim(path, "w") or contextlib.nullcontext() as old:
         if old:
             with Reader(path) as reader:
-                if getattr(reader.marker_or_none(), "kind", None) != "stitched":
+                if getattr(reader.catalogue_or_none(), "kind", None) != "stitched":
                     raise exists(path, "the file exists, and stitch did not make it")
         yield old is not None
 

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import h5py
+from h5py import h5l
 
-from h5fast._format.marker import Marker, read_marker
+from h5fast._format.catalogue import Catalogue, is_own, read_catalogue
+from h5fast._format.entry import Entry
 from h5fast._parts.stitch_parts import Doubts, checksum, closed_part
 from h5fast._parts.stitch_pytables import is_index, why_not_joined
 from h5fast._read.blocks import blocks
-from h5fast._read.links import Extent, Place, extent_at, extent_of, external_links, grows_with_sources
+from h5fast._read.members import Extent, Place, extent_of, grows_with_sources, leads_out
 
 Lengths = tuple[int, ...]  # of one dataset, in each part that has it
 
@@ -18,19 +20,19 @@ Lengths = tuple[int, ...]  # of one dataset, in each part that has it
 class _Inventory:
     """The datasets with rows in one part."""
 
-    links: dict[str, Place]
+    links: dict[str, tuple[Place | None, Extent | None]]  # where each external one leads
     recorded: dict[str, int] = field(default_factory=dict)  # the length of each dataset of a stream
     extents: dict[str, Extent] = field(default_factory=dict)  # of the others that could be joined
     contents: dict[str, object] = field(default_factory=dict)  # for those that are compared: equal if they are
     unjoinable: dict[str, str] = field(default_factory=dict)  # with the reason
 
 
-def streams_to_join(files: list[str], interleave: bool) -> tuple[Marker, Doubts]:
+def streams_to_join(files: list[str], interleave: bool) -> tuple[Catalogue, Doubts]:
     """A Recorder's streams and what was added to them; else the datasets that can grow; else all that have rows."""
     with closed_part(files[0]) as first:
-        run = read_marker(first)
+        run = read_catalogue(first)
     if run and len(files) == 1:
-        return Marker("stitched", run.streams, ragged=run.ragged), {}
+        return _stitched(run, []), {}
     parts = [_inventory(path, run) for path in files]
     for path, part in zip(files, parts, strict=True):
         for name, reason in (parts[0].unjoinable | part.unjoinable).items():
@@ -43,26 +45,34 @@ def streams_to_join(files: list[str], interleave: bool) -> tuple[Marker, Doubts]
         columns = [name for name in parts[0].recorded if not (interleave and name in run.ragged)]
         in_step = {tuple(part.recorded.get(name, 0) for part in parts) for name in columns}
         joined = _added_to_runs(files[0], run, parts, lengths, growing, in_step, doubts)
-        marker = Marker("stitched", run.streams | dict.fromkeys(joined), ragged=run.ragged)
+        catalogue = _stitched(run, joined)
     else:
         joined = [name for name in parts[0].extents if name in growing] or list(parts[0].extents)
         if not joined:
             raise ValueError(f"{files[0]} has no dataset with rows{_why_none(parts[0])}")
-        in_step, marker = {lengths[name] for name in joined}, Marker("stitched", dict.fromkeys(joined))
-        if late := [name for name in growing if name not in marker.streams]:
+        in_step, catalogue = {lengths[name] for name in joined}, _stitched(None, joined)
+        if late := [name for name in growing if name not in catalogue.streams]:
             doubts["late"] = f"{files[0]} lacks {late}, so the master leaves them out"
-        full = [name for name in parts[0].extents if name not in marker.streams and lengths[name] in in_step]
+        full = [name for name in parts[0].extents if name not in catalogue.streams and lengths[name] in in_step]
         if full and len(files) > 1:
             doubts["full"] = (
                 f"{full} cannot grow in any part, so the master shows only those of {files[0]}, as metadata. Yet in "
                 "every part they are as long as a dataset that is joined; to join them, write them with room to grow"
             )
-    if linked := [name for name in parts[0].links if _is_column([part.links.get(name) for part in parts], in_step)]:
+    if linked := [
+        name for name in parts[0].links if _is_column([part.links.get(name, (None, None)) for part in parts], in_step)
+    ]:
         doubts["linked"] = (
             f"{linked} are links into another file for each part, and the master has only those of "
             f"{files[0]}; to join their rows, stitch those files"
         )
-    return marker, doubts
+    return catalogue, doubts
+
+
+def _stitched(run: Catalogue | None, others: list[str]) -> Catalogue:
+    """New streams like those of `run`, and a lone one for each of the `others`."""
+    streams = [Entry(each.name, each.columns, each.ragged) for each in (run.entries.values() if run else ())]
+    return Catalogue.of("stitched", [*streams, *(Entry(name, None) for name in others)])
 
 
 def _names(parts: list[_Inventory]) -> dict[str, None]:
@@ -77,7 +87,7 @@ def _why_none(part: _Inventory) -> str:
 
 def _added_to_runs(
     first: str,
-    run: Marker,
+    run: Catalogue,
     parts: list[_Inventory],
     lengths: dict[str, Lengths],
     growing: dict[str, None],
@@ -89,7 +99,7 @@ def _added_to_runs(
     for name, rows in lengths.items():
         is_same = all(part.contents.get(name) == parts[0].contents.get(name) for part in parts)
         is_column = rows in in_step and any(rows)
-        is_in_table = run.streams.get(name.rpartition("/")[0]) is not None
+        is_in_table = (table := run.streams.get(name.rpartition("/")[0])) is not None and table.columns is not None
         has_rows = (is_column and (is_in_table or name in growing)) if is_same else (is_column or name in growing)
         if has_rows and len(rows) == len(parts):
             joined.append(name)
@@ -103,11 +113,13 @@ def _added_to_runs(
     return joined
 
 
-def _inventory(path: str, run: Marker | None) -> _Inventory:
-    """`run` is the marker of the first part."""
+def _inventory(path: str, run: Catalogue | None) -> _Inventory:
+    """`run` is the catalogue of the first part."""
 
     def note(name: str, member: Any) -> None:
-        if member in streams or not isinstance(name, str) or is_index(name) or not (extent := extent_of(member)):
+        if member in streams or not isinstance(name, str) or is_index(name) or is_own(name):
+            return
+        if not (extent := extent_of(member)):
             return
         if reason := why_not_joined(file, name):
             found.unjoinable[name] = reason
@@ -117,12 +129,18 @@ def _inventory(path: str, run: Marker | None) -> _Inventory:
             found.contents[name] = member.shape, _checksum_of_all(member)
 
     with closed_part(path) as file:
-        found = _Inventory(external_links(file))
-        names = [name for name in (run.all_datasets() if run else ()) if name not in found.links and name in file]
+        found = _Inventory({name: (leads_out(file, name), extent_of(file.get(name))) for name in _external_links(file)})
+        names = [name for name in (run.owners if run else ()) if name not in found.links and name in file]
         streams = {file[name] for name in names}
         found.recorded = {name: extent[0] for name in names if (extent := extent_of(file[name]))}
         file.visititems(note)
     return found
+
+
+def _external_links(file: h5py.File) -> list[str]:
+    names: list[bytes] = []
+    file.id.links.visit(lambda name, link: names.append(name) if link.type == h5l.TYPE_EXTERNAL else None, info=True)
+    return [text for name in names if not is_own(text := name.decode(errors="replace"))]
 
 
 def _checksum_of_all(dataset: h5py.Dataset) -> int:
@@ -132,9 +150,9 @@ def _checksum_of_all(dataset: h5py.Dataset) -> int:
     return crc
 
 
-def _is_column(places: list[Place | None], in_step: set[tuple[int, ...]]) -> bool:
+def _is_column(links: list[tuple[Place | None, Extent | None]], in_step: set[tuple[int, ...]]) -> bool:
     """Whether one link of each part leads to a dataset that would be joined, or that is as long as one."""
-    if len(set(places) - {None}) < 2:
+    if len({place for place, _ in links} - {None}) < 2:
         return False
-    extents = [extent for place in places if place and (extent := extent_at(place))]
+    extents = [extent for _, extent in links if extent]
     return any(rows != most for rows, most in extents) or tuple(rows for rows, _ in extents) in in_step

@@ -2,18 +2,18 @@
 
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import h5py
 import numpy as np
 
 from h5fast._description import misfit
-from h5fast._format.marker import Marker, read_marker
+from h5fast._format.catalogue import Catalogue, load_catalogue, read_catalogue
 from h5fast._format.overlay import Overlay
 from h5fast._os.locks import busy
 from h5fast._parts.stitch_pytables import check_pandas_table
 from h5fast._read.blocks import Block
-from h5fast._read.links import extent_of, grows_with_sources, leads_out
+from h5fast._read.members import extent_of, grows_with_sources, leads_out
 from h5fast._read.reading import Reader, naming_errors
 from h5fast._read.state import state_of
 from h5fast._values.meanings import conflicts
@@ -24,21 +24,19 @@ Doubts = dict[object, str]  # the text of each warning, by what it is about, so 
 @contextmanager
 def closed_part(path: str) -> Iterator[h5py.File]:
     """A part, which must be finished: a master cannot read a file that is open to write."""
-    with naming_errors(path), Reader(path) as reader, ExitStack() as stack:
-        if (state := state_of(reader, reader.marker_or_none())) == "live":
+    with naming_errors(path), Reader(path) as reader:
+        if (state := state_of(reader, reader.catalogue_or_none())) == "live":
             raise busy(path)
         if state == "dead":
             raise ValueError(f"{path} was not closed; recover it first")
-        file = stack.enter_context(Overlay(reader.fd).open(path, "r"))
-        if file.visititems(lambda _, member: grows_with_sources(member) or None):
-            file = stack.enter_context(h5py.File(path, "r"))
-        yield file
+        with Overlay(reader.fd).open(path, "r") as file:
+            yield file
 
 
-def datasets_of(file: h5py.File, marker: Marker) -> dict[str, h5py.Dataset]:
+def datasets_of(file: h5py.File, catalogue: Catalogue) -> dict[str, h5py.Dataset]:
     """The datasets to join, in one part."""
     datasets = {}
-    for name in marker.all_datasets():
+    for name in catalogue.owners:
         if place := leads_out(file, name):
             raise ValueError(f"{file.filename}: {name!r} is a link into {place.path}; stitch that file in its place")
         if not extent_of(dataset := file.get(name)):
@@ -49,17 +47,19 @@ def datasets_of(file: h5py.File, marker: Marker) -> dict[str, h5py.Dataset]:
     return datasets
 
 
-def measure(path: str, marker: Marker, model: dict[str, h5py.Dataset], doubts: Doubts) -> tuple[dict[str, int], str]:
+def measure(
+    path: str, catalogue: Catalogue, model: dict[str, h5py.Dataset], doubts: Doubts
+) -> tuple[dict[str, int], str]:
     """The length of each dataset in a part, and its identity, once it is known to fit the first part's `model`."""
     first = next((dataset.file.filename for dataset in model.values()), "the first part")
     with closed_part(path) as file:
-        own = read_marker(file)
-        if own and (extra := set(own.all_datasets()) - set(model)):
+        own = read_catalogue(file)
+        if own and (extra := set(own.owners) - set(model)):
             raise ValueError(f"{path} has the datasets {sorted(extra)}, which {first} lacks")
-        if own and (odd := [name for name in model if own.ragged.get(name) != marker.ragged.get(name)]):
-            expected, found = (_form(each.ragged.get(odd[0])) for each in (marker, own))
+        if own and (odd := [name for name in model if own.ragged.get(name) != catalogue.ragged.get(name)]):
+            expected, found = (_form(each.ragged.get(odd[0])) for each in (catalogue, own))
             raise ValueError(f"{path}: expected {expected} for {odd[0]!r}, as in {first}, got {found}")
-        datasets = datasets_of(file, marker)
+        datasets = datasets_of(file, catalogue)
         for name, dataset in datasets.items():
             if difference := misfit(model[name], dataset):
                 raise ValueError(f"{path}: expected {difference[0]} for {name!r}, as in {first}, got {difference[1]}")
@@ -67,8 +67,8 @@ def measure(path: str, marker: Marker, model: dict[str, h5py.Dataset], doubts: D
             check_pandas_table(name, model[name], dataset)
         lengths = {name: len(dataset) for name, dataset in datasets.items()}
         identity = identity_of(file, lengths)
-    for stream in marker.streams:
-        columns = {name: lengths[name] for name in marker.datasets(stream) if name not in marker.ragged}
+    for stream in catalogue.entries.values():
+        columns = {name: lengths[name] for name in stream.paths if name not in catalogue.ragged}
         if len(set(columns.values())) > 1:
             raise ValueError(f"{path}: expected columns of equal length, got {columns}")
     return lengths, identity
@@ -89,9 +89,9 @@ def _compare_meanings(name: str, model: h5py.Dataset, dataset: h5py.Dataset, dou
         doubts.setdefault((name, key), f"{text}; the master has the first part's attributes for all rows")
 
 
-def check_turns(files: list[str], lengths: list[dict[str, int]], marker: Marker, block: int) -> None:
+def check_turns(files: list[str], lengths: list[dict[str, int]], catalogue: Catalogue, block: int) -> None:
     """Refuse lengths that dealing out rows in turn, `block` at a time, cannot leave."""
-    for name in [name for name in lengths[0] if name not in marker.ragged]:
+    for name in [name for name in lengths[0] if name not in catalogue.ragged]:
         first = lengths[0][name]
         earlier = max(0, first - 1) // block * block  # what each part got before the last round
         for file, before, rows in zip(files[1:], lengths, lengths[1:], strict=False):
@@ -106,12 +106,12 @@ def check_turns(files: list[str], lengths: list[dict[str, int]], marker: Marker,
 
 def identity_of(file: h5py.File, rows: Mapping[str, int]) -> str:
     """What tells a part from another that takes its name, and does not change as rows are appended to it."""
-    marker = read_marker(file)
-    return marker.run if marker else _sample(file, rows)
+    catalogue = load_catalogue(file)
+    return catalogue.run if catalogue else _sample(file, rows)
 
 
 def has_identity(file: h5py.File, rows: Mapping[str, int], identity: str) -> bool:
-    """`rows` are those that the master shows. A part with no marker gets one if a Recorder resumes it."""
+    """`rows` are those that the master shows. A part with no catalogue gets one if a Recorder resumes it."""
     return identity in (identity_of(file, rows), identity.startswith("crc ") and _sample(file, rows))
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from h5py import h5d, h5p, h5s
 from numpy.typing import NDArray
 
-from h5fast._format.marker import Marker, read_marker
+from h5fast._format.catalogue import Catalogue, read_catalogue
 from h5fast._format.overlay import Overlay
 from h5fast._os.drafts import Draft
 from h5fast._os.files import truncate, write_at
@@ -28,18 +28,18 @@ STEP_ROWS = 2**18
 Step = dict[str, NDArray[Any]]  # the next rows of some of the master's datasets
 
 
-def _values_by_index(marker: Marker) -> dict[str, list[str]]:
+def _values_by_index(catalogue: Catalogue) -> dict[str, list[str]]:
     values: dict[str, list[str]] = {}
-    for name, (index, _) in marker.ragged.items():
+    for name, (index, _) in catalogue.ragged.items():
         values.setdefault(index, []).append(name)
     return values
 
 
 def makers_of_stored(
-    marker: Marker, model: dict[str, h5py.Dataset], lengths: list[dict[str, int]], interleave: bool
+    catalogue: Catalogue, model: dict[str, h5py.Dataset], lengths: list[dict[str, int]], interleave: bool
 ) -> dict[str, Callable[[h5py.File], h5py.Dataset]]:
     """For each dataset that `store_ragged` will fill, a function that makes it in the master, with no name."""
-    names = [*_values_by_index(marker), *(marker.ragged if interleave else ())]
+    names = [*_values_by_index(catalogue), *(catalogue.ragged if interleave else ())]
     return {name: functools.partial(_make, model[name], sum(part[name] for part in lengths)) for name in names}
 
 
@@ -54,9 +54,9 @@ def _make(model: h5py.Dataset, rows: int, master: h5py.File) -> h5py.Dataset:
     return h5py.Dataset(h5d.create(master.id, None, file_type, h5s.create_simple((rows, *dims)), dcpl=creation))
 
 
-def store_ragged(draft: Draft, marker: Marker, files: list[str], interleave: int) -> None:
+def store_ragged(draft: Draft, catalogue: Catalogue, files: list[str], interleave: int) -> None:
     """Fill in the master, a few steps at a time, so that memory stays bounded."""
-    if not (columns := _values_by_index(marker)):
+    if not (columns := _values_by_index(catalogue)):
         return
     filled: dict[str, int] = {}
     for steps in _gathered(_in_turn(files, columns, interleave) if interleave else _end_to_end(files, columns)):
@@ -113,7 +113,7 @@ class _Part:
 def _open(path: str) -> Iterator[Callable[[str, list[str]], _Part]]:
     """A function that finds an index, and the values that share it, in the part at `path`."""
     with h5py.File(path, "r") as file:  # not through an overlay, as the part may be a master itself
-        starts = marker.starts if (marker := read_marker(file)) else {}
+        starts = {name: run.start(name) for name in run.ragged} if (run := read_catalogue(file)) else {}
         yield lambda index, values: _Part(file[index], {name: file[name] for name in values}, starts.get(values[0], 0))
 
 

@@ -11,6 +11,8 @@ import h5py
 import numpy as np
 from h5py import h5a, h5l, h5p, h5r, h5t
 
+from h5fast._format.catalogue import OWN_GROUP
+
 
 def copy_tree(
     source: h5py.File, target: h5py.File, names: Iterable[str], make: Callable[[str], h5py.Dataset], folder: str = ""
@@ -25,6 +27,8 @@ def copy_tree(
     for group in groups:
         parent = copies[group]
         for name in group:
+            if group is root and name == OWN_GROUP:
+                continue
             raw = name.encode() if isinstance(name, str) else name  # h5py leaves bytes what is not UTF-8
             if group.id.links.get_info(raw).type != h5l.TYPE_HARD:
                 _copy_link(group.id.links, parent.id.links, raw, folder)
@@ -57,11 +61,16 @@ def copy_tree(
         return value
 
     for member, copy in copies.items():
-        for name in member.attrs:
-            _copy_attribute(member.attrs.get_id(name), copy, moved)
+        copy_attributes(member, copy, moved)
         copied = isinstance(member, h5py.Dataset) and member not in remade
         if copied and member.id.get_type().detect_class(h5t.REFERENCE) and member.size:
             copy[...] = moved(member[...])
+
+
+def copy_attributes(source: Any, target: Any, moved: Callable[[Any], Any] = lambda value: value) -> None:
+    """With their very types. `moved` leads the references in a value into the target's file."""
+    for name in source.attrs:
+        _copy_attribute(source.attrs.get_id(name), target, moved)
 
 
 def _copy_link(source: h5l.LinkProxy, target: h5l.LinkProxy, name: bytes, folder: str) -> None:

@@ -10,9 +10,9 @@ from typing import Any
 from h5fast._append.exiting import finished_before_exit
 from h5fast._arguments import seconds, whole_number
 from h5fast._errors import WriterLostError
-from h5fast._format.marker import join
+from h5fast._format.entry import join
 from h5fast._os.files import StrPath, is_present, resolve
-from h5fast._read.cursor import Batch, Cursor
+from h5fast._read.cursor import Batch, Cursor, RowsRemovedError
 from h5fast._read.selection import NoSuchStreamError
 
 POLL_SECONDS = 0.01
@@ -169,7 +169,7 @@ class Follower:
 
     def _may_pass(self, error: Exception) -> bool:
         """Whether another look may succeed."""
-        lasting = (WriterLostError, NoSuchStreamError, PermissionError, IsADirectoryError)
+        lasting = (WriterLostError, RowsRemovedError, NoSuchStreamError, PermissionError, IsADirectoryError)
         if isinstance(error, lasting) or not isinstance(error, OSError | KeyError | RuntimeError):
             return False
         if not self._failures:

@@ -1,20 +1,24 @@
-"""The parts of a run that rolls over, as they lie on disk."""
+"""Where the rows of a run that rolls over are.
 
+The master's catalogue lists the closed parts with their rows: see `Entry.part_at`. Later parts follow those by
+number, and only they themselves know their rows.
+"""
+
+import contextlib
 import os
-from collections import Counter
-from dataclasses import dataclass, field
 
-from h5fast._format.marker import Marker, read_marker
-from h5fast._os.files import exists, is_present, open_to_read, remove
-from h5fast._os.locks import Lock
-from h5fast._read.part_names import part_name, parts_in, split_name
+import h5py
+
+from h5fast._format.catalogue import Catalogue, load_catalogue
+from h5fast._format.entry import Entry
+from h5fast._os.files import is_present
+from h5fast._read.part_names import part_name
 from h5fast._read.reading import Reader
-from h5fast._repair.plan import damaged
-from h5fast._repair.survey import Survey, survey
+from h5fast._read.sources import mapped_rows, missing_parts
 
 
-def part_path(master: str, marker: Marker, index: int) -> str:
-    name = part_name(os.path.basename(marker.stem), os.path.basename(marker.suffix), index)
+def part_path(master: str, catalogue: Catalogue, number: int) -> str:
+    name = part_name(os.path.basename(catalogue.stem), os.path.basename(catalogue.suffix), number)
     return os.path.join(os.path.dirname(master), name)
 
 
@@ -22,92 +26,55 @@ def run_of_part(path: str) -> str | None:
     """The run that the file at `path` is a part of; None for any other file, and for none."""
     if not os.path.isfile(path):
         return None
-    with Reader(path) as reader:
-        marker = reader.marker_or_none()
-    return marker.run if marker and marker.kind == "part" else None
+    with contextlib.suppress(FileNotFoundError), Reader(path) as reader:
+        catalogue = reader.catalogue_or_none()
+        return catalogue.run if catalogue and catalogue.kind == "part" else None
+    return None
 
 
-def count_parts(master: str, marker: Marker) -> int:
-    """How many parts the run has. A master can lag behind them, so this looks for those after its last."""
-    count = marker.begun
-    while run_of_part(part_path(master, marker, count)) == marker.run:
+def part_numbers(master: str, catalogue: Catalogue, known: int = 0) -> range:
+    """Those of all the parts that the run keeps. A master can lag, so this looks for more after `known` parts."""
+    count = max(catalogue.begun, known)
+    while run_of_part(part_path(master, catalogue, count)) == catalogue.run:
         count += 1
-    return count
+    return range(catalogue.first, count)
 
 
-def runs_of_parts(folder: str, stem: str, suffix: str, first: int = 0) -> dict[str, str | None]:
-    """For each file named like a part from number `first` on, the run that it is a part of, if any."""
-    return {path: run_of_part(path) for index, path in parts_in(folder, stem, suffix).items() if index >= first}
+def open_part(master: str, catalogue: Catalogue, number: int) -> Reader:
+    if not is_present(path := part_path(master, catalogue, number)):
+        raise missing_parts(master, [path])
+    return Reader(path)
 
 
-def replaced_runs(old: Lock | None) -> list[str]:
-    """The runs whose parts go when the file under `old` is replaced."""
-    if old is None:
-        return []
-    with Reader(old.path) as reader:
-        marker = reader.marker_or_none()
-    if marker is None or marker.kind != "master":
-        return []
-    own = set(runs_of_parts(os.path.dirname(old.path), *split_name(old.path)).values())
-    return [run for run in (marker.run, *marker.replaces) if run in own]
+def stream_in_part(part: h5py.File, master: str, catalogue: Catalogue, stream_id: str) -> Entry | None:
+    """A stream of the master's `catalogue` as one of its parts has it, if it does. `Entry.path_of` has its datasets."""
+    own = load_catalogue(part)
+    if own is None or own.run != catalogue.run:
+        raise missing_parts(master, [part.filename])
+    return own.entries.get(stream_id)
 
 
-def remove_parts(path: str, runs: list[str]) -> None:
-    for part, run in runs_of_parts(os.path.dirname(path), *split_name(path)).items() if runs else ():
-        if run in runs:
-            remove(part)
+def load_run(file: h5py.File) -> Catalogue | None:
+    """`load_catalogue`, with the parts of each stream listed for a master of any format."""
+    catalogue = load_catalogue(file)
+    if catalogue and catalogue.kind == "master" and catalogue.format < 3:
+        catalogue.reconcile(file)
+        for entry in catalogue.entries.values():
+            _list_mapped_parts(file, catalogue, entry)
+    return catalogue
 
 
-def refuse_foreign_parts(path: str, marker: Marker, first: int) -> None:
-    for part, run in runs_of_parts(os.path.dirname(path), marker.stem, marker.suffix, first).items():
-        if run != marker.run and run not in marker.replaces:
-            raise exists(part, f"the file is named like a part of {os.path.basename(path)}, but is not one")
-
-
-def stale_parts(path: str, marker: Marker, count: int) -> list[str]:
-    """Past the first `count`: parts that were begun and got no row, and those of runs that this one replaced."""
-    runs = runs_of_parts(os.path.dirname(path), marker.stem, marker.suffix, count)
-    return [part for part, run in runs.items() if run in marker.replaces or (run == marker.run and _is_empty(part))]
-
-
-def _is_empty(path: str) -> bool:
-    with Reader(path) as reader, reader.look() as file:
-        marker = read_marker(file)
-        return marker is not None and not any(len(file[name]) for name in marker.all_datasets())
-
-
-@dataclass
-class Parts:
-    """What the parts of a run hold once they are mended. `broken` are the paths of those that need it."""
-
-    lengths: list[dict[str, int]] = field(default_factory=list)
-    broken: list[str] = field(default_factory=list)
-    missing: list[str] = field(default_factory=list)
-    flaws: list[str] = field(default_factory=list)
-
-    def totals(self, count: int | None = None) -> Counter[str]:
-        totals: Counter[str] = Counter()
-        for rows in self.lengths[:count]:
-            totals.update(rows)
-        return totals
-
-
-def examine_parts(path: str, master: Survey) -> Parts:
-    """Changes nothing. Raises OSError for damage, and for parts that do not hold what the master shows."""
-    marker, parts = master.marker, Parts()
-    assert marker
-    for index in range(count_parts(path, marker)):
-        found = None
-        if is_present(part := part_path(path, marker, index)):
-            with open_to_read(part) as file:
-                found = survey(file.fileno(), part)
-        if found is None or found.marker is None or found.marker.run != marker.run:
-            parts.missing.append(part)
-        else:
-            parts.broken += [part] if found.plan.repairs else []
-            parts.flaws += [f"in {os.path.basename(part)}, {flaw}" for flaw in found.flaws]
-        parts.lengths.append(found.rows if found else {})
-    held = parts.totals(marker.mapped)
-    if not parts.missing and any(held[name] != rows for name, rows in master.rows.items()):
-        raise damaged(path, f"it shows {master.rows} rows, but its parts hold {dict(held)}")
-    return parts
+def _list_mapped_parts(file: h5py.File, catalogue: Catalogue, entry: Entry) -> None:
+    """Before format 3, only the virtual datasets knew the rows of each part."""
+    numbers = {os.path.basename(part_path("", catalogue, number)): number for number in range(catalogue.mapped)}
+    lengths: dict[int, dict[str, int]] = {}
+    for path in entry.paths:
+        sources = mapped_rows(file[path]) if file[path].is_virtual else None
+        if sources is None or any(name not in numbers for name, _ in sources):
+            entry.replaced.append(path)
+            continue
+        for name, rows in sources:
+            lengths.setdefault(numbers[name], {})[path] = rows()
+    for number, rows_there in sorted(lengths.items()):
+        most = max((count for path, count in rows_there.items() if path not in entry.ragged), default=0)
+        entry.add_part(number, entry, {path: most for path in entry.paths if path not in entry.ragged} | rows_there)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import h5py
 
 from h5fast._format.blocks import Damage
-from h5fast._format.marker import Marker, read_marker
+from h5fast._format.catalogue import Catalogue, load_catalogue
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import JOURNALLED, OPEN_IN_SWMR, find_superblock
 from h5fast._os.files import open_to_read
@@ -77,7 +77,7 @@ class Reader:
     def _as_mended(self, overlay: Overlay) -> Overlay:
         if self.flags == OPEN_IN_SWMR:
             with overlay.open(self.path, "r") as file:
-                if read_marker(file) is None:  # another program's, and it may well be alive
+                if load_catalogue(file) is None:  # another program's, and it may well be alive
                     return overlay
         status = os.fstat(self.fd)
         version = (status.st_size, status.st_mtime_ns)
@@ -85,14 +85,15 @@ class Reader:
             self._mended = version, survey(self.fd, self.path).plan.overlay
         return self._mended[1]
 
-    def marker(self) -> Marker | None:
+    def catalogue(self) -> Catalogue | None:
+        """As it was written: see `load_catalogue`."""
         with self.look() as file:
-            return read_marker(file)
+            return load_catalogue(file)
 
-    def marker_or_none(self) -> Marker | None:
-        """The marker; None also for a file that cannot be read as HDF5."""
+    def catalogue_or_none(self) -> Catalogue | None:
+        """The catalogue; None also for a file that cannot be read as HDF5."""
         try:
-            return self.marker()
+            return self.catalogue()
         except OSError:
             return None
 

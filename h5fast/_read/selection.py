@@ -9,9 +9,10 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from h5fast._format.marker import Marker, join
+from h5fast._format.catalogue import Catalogue
+from h5fast._format.entry import Entry, join
 from h5fast._read.blocks import chunks_per_row, read_rows
-from h5fast._read.links import Extent, extent_at, extent_of, leads_out
+from h5fast._read.members import extent_of, leads_out
 from h5fast._values.conventions import as_times, time_dtype
 from h5fast._values.ragged import ragged_rows
 
@@ -33,20 +34,23 @@ class Selection:
 
     columns: Columns
     counted: list[str]
-    ragged: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as in a Marker
+    ragged: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as in an Entry
+    stream: Entry | None = None  # None in another program's file
 
-    def open(self, file: h5py.File, starts: Mapping[str, int]) -> "Rows":
-        """`starts` has the values of each ragged column that lie in earlier parts."""
-        return Rows(self, file, starts)
+    def open(self, file: h5py.File, home: Entry | None) -> "Rows":
+        """`home` is the stream as `file` has it now, which may be under other names."""
+        if not (self.stream and home):
+            return Rows(self, file, {}, {})
+        paths = {path: home.path_of[self.stream.origin(path)] for path in (*self.counted, *self.ragged)}
+        return Rows(self, file, paths, {path: home.bounds_of(paths[path])[0] for path in self.ragged})
 
 
-def select(file: h5py.File, marker: Marker | None, name: str, keys: Sequence[str] | None) -> Selection:
+def select(file: h5py.File, catalogue: Catalogue | None, name: str, keys: Sequence[str] | None) -> Selection:
     """What `name` means in `file`, narrowed to the columns `keys`."""
-    if marker:
-        stream, columns = _in_run(file, marker, name)
-        paths = marker.datasets(stream)
-        ragged = {path: marker.ragged[path] for path in paths if path in marker.ragged}
-        return Selection(_narrowed(columns, keys, file, name), [path for path in paths if path not in ragged], ragged)
+    if catalogue:
+        stream, columns = _in_run(file, catalogue, name)
+        counted = [path for path in stream.paths if path not in stream.ragged]
+        return Selection(_narrowed(columns, keys, file, name), counted, stream.ragged, stream)
     columns = _narrowed(_in_other_file(file, name, keys), keys, file, name)
     for path in columns.values():
         if place := leads_out(file, path):
@@ -57,23 +61,22 @@ def select(file: h5py.File, marker: Marker | None, name: str, keys: Sequence[str
     return Selection(columns, list(columns.values()))
 
 
-def _in_run(file: h5py.File, marker: Marker, name: str) -> tuple[str, Columns]:
+def _in_run(file: h5py.File, catalogue: Catalogue, name: str) -> tuple[Entry, Columns]:
     """The stream that `name` is or belongs to, and the columns that it stands for."""
-    if name in marker.streams:
-        names = marker.streams[name]
-        return name, {None: name} if names is None else {key: join(name, key) for key in names}
-    if name in (owners := marker.owners):
+    if stream := catalogue.find(file, name):
+        return stream, stream.column_paths
+    if name in (owners := catalogue.owners):
         return owners[name], {None: name}
     if (member := _member(file, name)) is not None:  # perhaps another name for a stream, or for some of its columns
-        known = {file.get(path or "/"): path for path in [*owners, *marker.streams]}
+        known = {file.get(path or "/"): path for path in [*owners, *catalogue.streams]}
         if member in known:
-            return _in_run(file, marker, known[member])
+            return _in_run(file, catalogue, known[member])
         keys = member if isinstance(member, h5py.Group) else ()
         linked = {key: known.get(_member(file, join(name, key))) for key in keys if isinstance(key, str)}
         columns: Columns = {key: path for key, path in linked.items() if path in owners and path != join(name, key)}
         if len(streams := {owners[path] for path in columns.values()}) == 1:
             return streams.pop(), columns
-    names = list(marker.streams)
+    names = list(catalogue.streams)
     listed = f"{names[:20]} and {len(names) - 20} more" if len(names) > 20 else names
     raise NoSuchStreamError(f"{file.filename} has no stream {name!r}; its streams are {listed}")
 
@@ -87,7 +90,7 @@ def _in_other_file(file: h5py.File, name: str, keys: Sequence[str] | None) -> Co
     for key in (keys or member) if isinstance(member, h5py.Group) else ():
         if (
             isinstance(key, str)
-            and (extent := _extent(file, path := join(name, key)))
+            and (extent := extent_of(file.get(path := join(name, key))))
             and not _is_dimension(file, path)
         ):
             extents[key] = extent
@@ -107,12 +110,6 @@ def _member(file: h5py.File, name: str) -> Any:
     return None if leads_out(file, name) else file.get(name or "/")
 
 
-def _extent(file: h5py.File, name: str) -> Extent | None:
-    if place := leads_out(file, name):
-        return extent_at(place)
-    return extent_of(file.get(name))
-
-
 def _narrowed(columns: Columns, keys: Sequence[str] | None, file: h5py.File, name: str) -> Columns:
     if keys is None:
         return columns
@@ -128,11 +125,14 @@ class Rows:
     `lacking` names a dataset of values that is shorter than its index says, as it may be in the middle of a flush.
     """
 
-    def __init__(self, selection: Selection, file: h5py.File, starts: Mapping[str, int]) -> None:
+    def __init__(
+        self, selection: Selection, file: h5py.File, paths: Mapping[str, str], starts: Mapping[str, int]
+    ) -> None:
+        """`paths` has the place of each dataset in `file`, and `starts` the ragged values before that file."""
         self._columns, self._ragged, self._starts = selection.columns, selection.ragged, starts
-        self._datasets = {path: file[path] for path in (*selection.counted, *selection.ragged)}
+        self._datasets = {path: file[paths.get(path, path)] for path in (*selection.counted, *selection.ragged)}
         for path, dataset in self._datasets.items():
-            if dataset.is_virtual:
+            if dataset.is_virtual and not (selection.stream and selection.stream.replaced):
                 raise ValueError(f"{file.filename}: {path!r} is virtual; follow the files that it shows")
         self.length = min(len(self._datasets[path]) for path in selection.counted)
         self.lacking: str | None = None

@@ -4,13 +4,17 @@ import errno
 import functools
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 
 import h5py
-from h5py import h5p
+from h5py import h5g, h5l, h5s
 
+from h5fast._format.catalogue import PARTS
 from h5fast._os.files import is_present
 from h5fast._read.reading import Reader, naming_errors
+
+_PART = re.compile(rf"/{PARTS}/[0-9]+(?=/)")
 
 
 def source_files(path: str) -> list[str]:
@@ -47,23 +51,35 @@ def _sources(file: h5py.File, path: str) -> list[str]:
 
 def mapped_rows(dataset: h5py.Dataset) -> list[tuple[str, Callable[[], int]]]:
     """The other files that a virtual dataset reads, each with a function that gives how many rows it takes from it."""
-    creation = dataset.id.get_create_plist()
-    found: list[tuple[str, Callable[[], int]]] = []
+    return [(name, functools.partial(_rows_in, selection)) for name, selection in mappings_of(dataset)]
+
+
+def mappings_of(dataset: h5py.Dataset) -> list[tuple[str, Callable[[], h5s.SpaceID]]]:
+    """Likewise, with a function that gives the selection in `dataset`."""
+    creation, root = dataset.id.get_create_plist(), h5g.open(dataset.id, b"/")
+    links = root.links
+    found: list[tuple[str, Callable[[], h5s.SpaceID]]] = []
     for index in range(creation.get_virtual_count()):
         try:
             name = creation.get_virtual_filename(index)
         except UnicodeDecodeError as error:
             name = os.fsdecode(bytes(error.object))
-        if name != "." and "%b" not in name.replace("%%", ""):
-            found.append((name.replace("%%", "%"), functools.partial(_rows_in_mapping, creation, index)))
+        if name == "." and (link := _PART.match(creation.get_virtual_dsetname(index))):
+            # A part that is still open has no link, and nor has one that was removed.
+            if links.exists(link[0].encode()) and links.get_info(link[0].encode()).type == h5l.TYPE_EXTERNAL:
+                part = os.fsdecode(links.get_val(link[0].encode())[0])
+                found.append((part, functools.partial(creation.get_virtual_vspace, index)))
+        elif name != "." and "%b" not in name.replace("%%", ""):
+            found.append((name.replace("%%", "%"), functools.partial(creation.get_virtual_vspace, index)))
     return found
 
 
-def _rows_in_mapping(creation: h5p.PropDCID, index: int) -> int:
-    space = creation.get_virtual_vspace(index)
+def _rows_in(selection: Callable[[], h5s.SpaceID]) -> int:
+    space = selection()
     return space.get_select_npoints() // math.prod(space.shape[1:])
 
 
 def missing_parts(path: str, missing: Sequence[str]) -> FileNotFoundError:
-    names = ", ".join(os.path.basename(each) for each in missing)
-    return FileNotFoundError(errno.ENOENT, f"{path} lacks {names}, whose rows read as fill values", missing[0])
+    names = ", ".join(os.path.basename(each) for each in missing[:5]) + " and more" * (len(missing) > 5)
+    advice = "keep a master and its parts in one folder, and after renaming them all call h5fast.recover"
+    return FileNotFoundError(errno.ENOENT, f"{path} lacks {names}; {advice}", missing[0])

@@ -8,24 +8,24 @@ from h5py import h5f
 
 from h5fast._append.handles import is_plain
 from h5fast._format.blocks import Damage
-from h5fast._format.marker import Marker
+from h5fast._format.catalogue import Catalogue
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 from h5fast._h5py import phil
 from h5fast._os.files import is_at, open_to_read
-from h5fast._os.locks import Lock, busy, has_writer, is_edited, is_live
+from h5fast._os.locks import Lock, busy, give_write_back, has_writer, is_edited, is_live
 from h5fast._read.reading import Reader
 
 State = Literal["live", "closed", "dead"]
 
 
-def state_of(reader: Reader, marker: Marker | None) -> State:
-    """The state now of the file that `reader` has open, and in which it has found `marker`."""
-    return _state(reader.fd, reader.path, marker)
+def state_of(reader: Reader, catalogue: Catalogue | None) -> State:
+    """The state now of the file that `reader` has open, and in which it has found `catalogue`."""
+    return _state(reader.fd, reader.path, catalogue)
 
 
-def _state(fd: int, path: str, marker: Marker | None) -> State:
-    is_open_master = marker is not None and marker.open
+def _state(fd: int, path: str, catalogue: Catalogue | None) -> State:
+    is_open_master = catalogue is not None and catalogue.kind == "master" and catalogue.open
     for _ in range(2):  # a writer can come or go between two probes, so a death must be seen twice
         # Its writer lets go of a master only after a new one has taken its name.
         if is_live(fd) or is_edited(fd) or (is_open_master and not is_at(fd, path)):
@@ -57,12 +57,21 @@ def _is_written_here(fd: int) -> bool:
 
 
 def refuse_live(path: str) -> None:
-    """Raise FileBusyError if any program is writing the file, if there is one. Call this before opening it to write."""
+    """Raise FileBusyError if any program is writing the file, if there is one."""
     with contextlib.suppress(FileNotFoundError), open_to_read(path) as file:
         if _state(file.fileno(), path, None) == "live":
             raise busy(path)
 
 
-def lock_unless_live(path: str, *, writer: bool) -> Lock:
+def take_over(path: str) -> None:
+    """Call this before opening a file to write. Refuses a live one, and gives a dead run its write permission back."""
     refuse_live(path)
+    with contextlib.suppress(FileNotFoundError), Reader(path) as reader:
+        catalogue = None if os.fstat(reader.fd).st_mode & 0o222 else reader.catalogue_or_none()
+        if catalogue and (catalogue.open or reader.flags) and not is_live(reader.fd):
+            give_write_back(path, catalogue.write_bits)
+
+
+def lock_unless_live(path: str, *, writer: bool) -> Lock:
+    take_over(path)
     return Lock(path, writer=writer)

@@ -16,6 +16,16 @@ def damaged(path: str, cause: object) -> OSError:
     return OSError(errno.EBADMSG, f"cannot be recovered, and was left as it is: {cause}", path)
 
 
+def commit_or_fail(lock: Lock, content: Overlay, durability: Durability) -> None:
+    """`commit`, for a writer that goes on. If the file is left to need `recover`, every later step raises."""
+    try:
+        commit(lock, content, durability)
+    except OSError as error:
+        if Overlay(lock.fd).is_interrupted:
+            durability.fail(error, lock.path)
+        raise
+
+
 class Plan(Blocks):
     """`overlay` shows the file with the changes made, and `repairs` tells of them. A sound file has none."""
 

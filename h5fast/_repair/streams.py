@@ -5,48 +5,57 @@ from collections.abc import Iterator
 
 import h5py
 
+from h5fast._format.catalogue import Catalogue
+from h5fast._format.entry import Entry
 from h5fast._format.header import Growing
-from h5fast._format.marker import Marker
 from h5fast._repair.headers import shorten
 from h5fast._repair.plan import Plan
 
 _WHY = "the length of its stream"
 
 
-def level(plan: Plan, marker: Marker, datasets: dict[str, Growing]) -> None:
+def _written(catalogue: Catalogue) -> list[Entry]:
+    """The streams that took rows last. Any other may have been made uneven by an edit, on purpose."""
+    if catalogue.kind == "master":
+        return []
+    ids = catalogue.entries if catalogue.writing is None else catalogue.writing
+    return [entry for each in ids if (entry := catalogue.entries.get(each)) and not entry.replaced]
+
+
+def level(plan: Plan, catalogue: Catalogue, datasets: dict[str, Growing]) -> None:
     """A crash between the flushes of two columns leaves the first with rows that the second lacks."""
-    for stream in marker.streams:
-        names = [name for name in marker.datasets(stream) if name in datasets and name not in marker.ragged]
+    for stream in _written(catalogue):
+        names = [name for name in stream.paths if name in datasets and name not in catalogue.ragged]
         length = min((datasets[name].length for name in names), default=0)
         for name in names:
             datasets[name] = shorten(plan, datasets[name], name, length, _WHY)
 
 
-def ragged_lengths(file: h5py.File, marker: Marker, datasets: dict[str, Growing]) -> dict[str, int]:
+def ragged_lengths(file: h5py.File, catalogue: Catalogue, datasets: dict[str, Growing]) -> dict[str, int]:
     """For the datasets of streams with ragged columns, the lengths that hold whole rows only."""
     lengths: dict[str, int] = {}
-    for stream in marker.streams:
-        names = marker.datasets(stream)
-        ragged = [name for name in names if name in marker.ragged]
+    for stream in _written(catalogue):
+        names = stream.paths
+        ragged = [name for name in names if name in catalogue.ragged]
         if not ragged or any(name not in datasets for name in names):
             continue
-        indexes = {name: file[marker.ragged[name][0]] for name in ragged}
-        starts = {name: marker.starts.get(name, 0) for name in ragged}
+        indexes = {name: file[catalogue.ragged[name][0]] for name in ragged}
+        starts = {name: catalogue.start(name) for name in ragged}
         rows = min(bisect.bisect_right(indexes[name], starts[name] + datasets[name].length) for name in ragged)
         lengths |= dict.fromkeys(names, rows)
         lengths |= {name: max(0, int(indexes[name][rows - 1]) - starts[name]) if rows else 0 for name in ragged}
     return lengths
 
 
-def disagreements(file: h5py.File, marker: Marker, rows: dict[str, int]) -> Iterator[str]:
+def disagreements(file: h5py.File, catalogue: Catalogue, rows: dict[str, int]) -> Iterator[str]:
     """What no crash explains: another program has resized some of a stream's datasets."""
-    for stream in marker.streams:
-        names = [name for name in marker.datasets(stream) if name in rows]
-        lengths = {name: rows[name] for name in names if name not in marker.ragged}
+    for stream in _written(catalogue):
+        names = [name for name in stream.paths if name in rows]
+        lengths = {name: rows[name] for name in names if name not in catalogue.ragged}
         if len(set(lengths.values())) > 1:
-            yield f"the columns of {stream!r} differ in length: {lengths}"
-        for name in names if marker.kind in ("run", "part") else ():
-            if name in marker.ragged and (index := marker.ragged[name][0]) in rows:
-                end = int(file[index][-1]) - marker.starts.get(name, 0) if rows[index] else 0
+            yield f"the columns of {stream.name!r} differ in length: {lengths}"
+        for name in names if catalogue.kind != "stitched" else ():
+            if name in catalogue.ragged and (index := catalogue.ragged[name][0]) in rows:
+                end = int(file[index][-1]) - catalogue.start(name) if rows[index] else 0
                 if end != rows[name]:
                     yield f"{name!r} has {rows[name]} values, and {index!r} says {end}"

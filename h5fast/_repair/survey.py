@@ -10,10 +10,10 @@ from h5py import h5l, h5z
 
 from h5fast._description import filters_of
 from h5fast._format.blocks import Damage
+from h5fast._format.catalogue import Catalogue, FormatError, read_catalogue
 from h5fast._format.file_space import round_end, stop_keeping_free_space
 from h5fast._format.header import Growing
 from h5fast._format.journal import apply_page_journal
-from h5fast._format.marker import FormatError, Marker, read_marker
 from h5fast._format.superblock import JOURNALLED, OPEN_IN_SWMR, Superblock, find_superblock
 from h5fast._repair.chunks import IndexCheck
 from h5fast._repair.headers import check_header, shorten
@@ -32,7 +32,7 @@ class Survey:
 
     plan: Plan
     superblock: Superblock
-    marker: Marker | None
+    catalogue: Catalogue | None
     rows: dict[str, int]
     growing: set[int]  # the addresses of the datasets whose index SWMR can grow
     flaws: list[str]
@@ -78,13 +78,13 @@ def _survey(plan: Plan, path: str) -> Survey:
     if superblock.is_modern:
         check_header(plan, superblock.root, "/")
     with plan.overlay.open(path, "r") as file:
-        marker = read_marker(file)
         found = list(_datasets(plan, file, superblock))
-        addresses = {name: address_of(file, name) for name in marker.all_datasets()} if marker else {}
-    names = list(addresses) if marker else [name for name, _ in found]
+        catalogue = read_catalogue(file)
+        addresses = {name: address_of(file, name) for name in catalogue.owners} if catalogue else {}
+    names = list(addresses) if catalogue else [name for name, _ in found]
     growing = {dataset.address: dataset for _, dataset in found if dataset}
     ours = {name: growing[address] for name, address in addresses.items() if address in growing}
-    checks = _check_streams(plan, path, marker, ours) if marker else []
+    checks = _check_streams(plan, path, catalogue, ours) if catalogue else []
     others = growing.keys() - addresses.values()
     for name, dataset in found:
         if dataset and dataset.address in others:
@@ -99,10 +99,10 @@ def _survey(plan: Plan, path: str) -> Survey:
         for check in checks:
             _read_suspects(file[check.name], check)
         rows = {name: length for name in names if (length := _length(file.get(name))) is not None}
-        flaws = list(disagreements(file, marker, rows)) if marker else []
+        flaws = list(disagreements(file, catalogue, rows)) if catalogue else []
     tails = [check.name for check in checks if check.has_raw_tail and check.name in ours]
     seal_tails(plan, path, tails, was_closed=not superblock.flags)
-    return Survey(plan, superblock, marker, rows, set(growing), flaws)
+    return Survey(plan, superblock, catalogue, rows, set(growing), flaws)
 
 
 def _length(member: object) -> int | None:
@@ -117,13 +117,13 @@ def _length(member: object) -> int | None:
         return None
 
 
-def _check_streams(plan: Plan, path: str, marker: Marker, datasets: dict[str, Growing]) -> list[IndexCheck]:
+def _check_streams(plan: Plan, path: str, catalogue: Catalogue, datasets: dict[str, Growing]) -> list[IndexCheck]:
     if plan.may_be_torn:
-        level(plan, marker, datasets)
+        level(plan, catalogue, datasets)
     checks = [IndexCheck(plan, dataset, name, plan.may_be_torn).run() for name, dataset in datasets.items()]
-    if plan.may_be_torn and marker.ragged:  # only now can HDF5 read the indexes of ragged columns
+    if plan.may_be_torn and catalogue.ragged:  # only now can HDF5 read the indexes of ragged columns
         with plan.overlay.open(path, "r") as file:
-            lengths = ragged_lengths(file, marker, datasets)
+            lengths = ragged_lengths(file, catalogue, datasets)
         for i, (name, dataset) in enumerate(datasets.items()):
             if lengths.get(name, dataset.length) < dataset.length:
                 cut = shorten(plan, dataset, name, lengths[name], "where the last whole row ends")

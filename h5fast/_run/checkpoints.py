@@ -30,9 +30,9 @@ class Checkpoints:
 
     def __init__(self, blocks: Blocks, superblock: Superblock, path: str, streams: Sequence[OpenStream]) -> None:
         with blocks.overlay.open(path, "r") as file:
-            addresses = {name: address_of(file, name) or 0 for stream in streams for name in stream.columns}
+            addresses = {name: address_of(file, name) or 0 for stream in streams for name in stream.paths}
         datasets = {name: read_growing(blocks, address, name) for name, address in addresses.items()}
-        tracked = [[Tracked(name, addresses[name], datasets[name].fixed_crc()) for name in s.columns] for s in streams]
+        tracked = [[Tracked(name, addresses[name], datasets[name].fixed_crc()) for name in s.paths] for s in streams]
         self._area = Area.new(superblock.end, tracked)
         self._base, self._number = blocks.base, 1
         self._states = {name: state_at(blocks, each, name, Mark(each.length, 0, 0)) for name, each in datasets.items()}

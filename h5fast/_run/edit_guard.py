@@ -1,14 +1,15 @@
-"""Refuses an edit that has changed a stream which is still taking rows."""
+"""Refuses an edit that has changed a stream which is still taking rows, or what the run keeps for itself."""
 
-from collections.abc import Iterable, Iterator
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
 import h5py
 import numpy as np
 
 from h5fast._format.blocks import UNDEFINED, Blocks
+from h5fast._format.catalogue import ATTRIBUTE, LOG, OWN_GROUP, PARTS, is_own, own_attributes, restore_attributes
 from h5fast._format.header import Growing, as_growing, read_growing, read_header
 from h5fast._format.index import HEAD_SIZE, Index
-from h5fast._format.marker import ATTRIBUTE
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 from h5fast._repair.survey import address_of
@@ -16,24 +17,38 @@ from h5fast._repair.survey import address_of
 _TYPE, _FILL, _FILTERS = 0x03, 0x05, 0x0B  # messages of a header
 
 
-def places(file: h5py.File, paths: Iterable[str]) -> dict[str, int | None]:
-    return {path: address_of(file, path) for path in paths}
+@contextlib.contextmanager
+def guarded(
+    view: Callable[[], Overlay], content: Overlay, path: str, open_paths: Sequence[str], is_master: bool = False
+) -> Iterator[h5py.File]:
+    """Give `content` to the user's code. `view` gives the file as it was, and `open_paths` must stay as they are.
 
-
-def refuse_moves(file: h5py.File, before: dict[str, int | None]) -> None:
-    """`before` has the `places` of the open datasets, from before the edit of `file`."""
-    if ATTRIBUTE not in file.attrs:
-        raise ValueError(f"the edit has removed the attribute {ATTRIBUTE!r}, which the run needs; nothing was applied")
-    for path, address in places(file, before).items():
-        if address != before[path]:
-            raise changed(path, "place")
+    The catalogue's attributes are put back if they were overwritten, as they are by copying all of another run's.
+    """
+    own = [PARTS, LOG] if is_master else []
+    with content.editing(path) as file:
+        places = {name: address_of(file, name) for name in (*open_paths, *own)}
+        attributes, links = own_attributes(file, 4), len(file[PARTS]) if is_master else 0
+        yield file
+    with content.open(path, "r+") as file:  # anew, as the block may have closed it
+        if ATTRIBUTE not in file.attrs or (len(file.get(PARTS, ())) if is_master else LOG in file) != links:
+            raise changed(OWN_GROUP if ATTRIBUTE in file.attrs else ATTRIBUTE, "content")
+        if own_attributes(file, 4) != attributes:
+            with view().open(path, "r") as old:
+                restore_attributes(file, own_attributes(old))
+        for name, address in places.items():
+            if address_of(file, name) != address:
+                raise changed(name, "place")
+    if growing := [LOG] if is_master else open_paths:
+        _refuse_writes(view(), content, {name: places[name] for name in growing})
 
 
 def changed(path: str, what: str) -> ValueError:
-    return ValueError(f"the edit has changed the {what} of {path!r}, whose stream is open; nothing was applied")
+    why = "which the run needs" if is_own(path) or path == ATTRIBUTE else "whose stream is open"
+    return ValueError(f"the edit has changed the {what} of {path!r}, {why}; nothing was applied")
 
 
-def refuse_writes(old: Overlay, new: Overlay, addresses: dict[str, int | None]) -> None:
+def _refuse_writes(old: Overlay, new: Overlay, addresses: dict[str, int | None]) -> None:
     """`new` is the edited file, and `old` the same before the edit."""
     base = find_superblock(old).offset
     before, after = Blocks(old, base), Blocks(new, base)

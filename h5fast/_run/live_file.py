@@ -4,21 +4,24 @@ import contextlib
 import errno
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import cast
 
 from h5py import h5d, h5f
 
-from h5fast._core import LiveSlab, Progress, Slab, TailSlab, open_in_swmr, refuse_after_failure
+from h5fast._core import LiveSlab, Progress, Slab, Space, TailSlab, open_in_swmr, refuse_after_failure
 from h5fast._errors import FileBusyError
 from h5fast._format.access import access_list
-from h5fast._format.journal import commit
+from h5fast._format.catalogue import Catalogue
+from h5fast._format.checkpoint import drop_last_area
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import OPEN_IN_SWMR, find_superblock
 from h5fast._h5py import phil
 from h5fast._os.drafts import put_file
 from h5fast._os.durability import Durability
-from h5fast._os.files import is_at, truncate, write_at
-from h5fast._os.locks import Lock
+from h5fast._os.files import is_at, read_at, truncate, write_at
+from h5fast._os.locks import Lock, overwritten
+from h5fast._repair.plan import commit_or_fail
 from h5fast._run.checkpoints import Checkpoints, mark_open
 from h5fast._run.open_file import OpenFile
 from h5fast._run.open_stream import OpenStream
@@ -27,37 +30,55 @@ from h5fast._run.open_stream import OpenStream
 class LiveFile(OpenFile):
     """`align` is false for a file in which HDF5 would keep track of the gaps."""
 
-    def __init__(self, lock: Lock, durability: Durability) -> None:
+    def __init__(self, lock: Lock, catalogue: Catalogue, durability: Durability) -> None:
         super().__init__(lock, durability)
-        self.align = True
+        self.catalogue, self.align = catalogue, True
+        self._superblock = (0, b"")  # its offset, and its bytes while the file is attached
         self._checkpoints: Checkpoints | None = None
         self._progress: dict[OpenStream, Progress] = {}
         self._is_broken = False
 
     @classmethod
     def create(
-        cls, path: str, content: Overlay, streams: Sequence[OpenStream], durability: Durability, replace: bool
+        cls,
+        path: str,
+        content: Overlay,
+        catalogue: Catalogue,
+        streams: Sequence[OpenStream],
+        durability: Durability,
+        replace: bool,
     ) -> "LiveFile":
         """Put a new file at `path`, ready to `attach` the same `streams`."""
         checkpoints = mark_open(content, path, streams, durability.active)
-        file = cls(put_file(path, content.image(), durability, replace=replace), durability)
+        file = cls(put_file(path, content.image(), durability, replace=replace), catalogue, durability)
         file._checkpoints = checkpoints
         return file
 
     def attach(self, streams: Sequence[OpenStream]) -> None:
         progress = self._checkpoints.start(self.lock.fd) if self._checkpoints else []
         self._progress = dict(zip(streams, progress, strict=False))
+        self.lock.unprotect()  # HDF5 opens it by name
         try:
             super().attach(streams)
         except BaseException:
             self._mark_closed()
             raise
+        self.lock.protect()
+        superblock = find_superblock(Overlay(self.lock.fd))
+        self._superblock = superblock.offset, superblock.data
 
-    def _open(self) -> h5f.FileID:
-        access = access_list()
+    def attach_again(self, streams: Sequence[OpenStream]) -> None:
+        self.reopen(self.view(), streams)
+
+    def _open(self, streams: Sequence[OpenStream]) -> None:
+        # Beside small chunks, the gaps up to whole pages would be most of the file. But then a kill can tear more of
+        # the index, and only checkpoints can mend the entry of a filtered chunk.
+        is_mendable = self._checkpoints or not any(each.filters for s in streams for each in s.layouts.values())
+        access = access_list(compact=bool(is_mendable) and all(stream.is_short for stream in streams))
         if not self.align:
             access.set_alignment(1, 1)
-        return open_in_swmr(os.fsencode(self.lock.path), access)
+        self._space = Space(self.lock.fd, self.lock.path)
+        self._handle = open_in_swmr(os.fsencode(self.lock.path), access)
 
     def _slab(self, stream: OpenStream, column: int, path: str, dataset: h5d.DatasetID) -> Slab:
         layout, progress = stream.layouts[path], self._progress.get(stream)
@@ -71,8 +92,21 @@ class LiveFile(OpenFile):
         if self._handle:
             refuse_after_failure(self._handle)
 
+    def refuse_if_lost(self) -> None:
+        super().refuse_if_lost()
+        offset, expected = self._superblock
+        if self.is_attached and read_at(self.lock.fd, offset, len(expected)) != expected:
+            self._is_broken = True
+            raise overwritten(self.lock.path)
+
+    def _finish_undoing(self, streams: Iterable[OpenStream]) -> None:
+        if not self._is_broken:
+            self.flush()
+            for slab in [slab for stream in streams for slab in self._slabs.get(stream, ())]:
+                cast(LiveSlab, slab).finish_undo()
+
     def seal(self, stream: OpenStream) -> None:
-        self.flush()
+        self._finish_undoing([stream])
         for slab in self._slabs.get(stream, ()):
             if isinstance(slab, TailSlab):
                 slab.seal()
@@ -93,17 +127,20 @@ class LiveFile(OpenFile):
     def trim(self) -> None:
         """The end of a chunk may not be written yet, and a closed file that is too short does not open."""
         with phil:
-            super().trim()
+            self._finish_undoing(self._slabs)
             if self._handle:
+                self._space.release(self.size())
                 truncate(self.lock.fd, self.size())
 
     def view(self) -> Overlay:
         """The file as it would be if it were closed now. No rows may be written while the view is in use."""
-        overlay = Overlay(self.lock.fd)
-        superblock = find_superblock(overlay)
         with phil:
+            self.refuse_if_lost()
+            overlay = Overlay(self.lock.fd)
+            superblock = find_superblock(overlay)
             self.flush()
             overlay.size = self.size() if self._handle else superblock.end
+        drop_last_area(overlay)
         overlay.put(superblock.offset, superblock.changed(0, overlay.size))
         return overlay
 
@@ -116,13 +153,10 @@ class LiveFile(OpenFile):
             raise FileNotFoundError(errno.ENOENT, "the file has been moved, so it cannot be edited", self.lock.path)
         self.refuse_other_handles()
         checkpoints = mark_open(content, self.lock.path, streams, self.durability.active)
+        if not self.catalogue.open:  # or after a kill nothing would say that the permissions are to be given back
+            self.lock.unprotect()
         self.detach()
-        try:
-            commit(self.lock, content, self.durability)
-        except OSError as error:
-            if Overlay(self.lock.fd).is_interrupted:
-                self.durability.fail(error, self.lock.path)
-            raise
+        commit_or_fail(self.lock, content, self.durability)
         self._checkpoints = checkpoints
         self.attach(streams)
 
@@ -137,7 +171,9 @@ class LiveFile(OpenFile):
     def detach(self) -> None:
         with phil:
             try:
-                self.flush()
+                self._finish_undoing(self._slabs)
+                if self._is_broken and self._handle:
+                    self._disconnect()
             except OSError:
                 self._disconnect()
             self._checkpoints = None
@@ -156,6 +192,7 @@ class LiveFile(OpenFile):
         If the user has a handle on it too, HDF5 closes it only with that, and its recorded end is stale until then.
         """
         was_attached, was_open = self.is_attached, self._handle is not None
+        self.lock.unprotect()
         self.detach()
         if was_attached and (self.is_whole or not was_open):
             self._mark_closed()

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import h5py
 from h5py import h5d, h5f
 
-from h5fast._core import Slab, Space, flush_file
+from h5fast._core import Commits, Slab, Space, adopting, flush_file
 from h5fast._format.access import access_list
+from h5fast._format.crash_safe import start_commits
 from h5fast._h5py import phil
 from h5fast._os.durability import Durability
 from h5fast._os.files import is_deleted
@@ -17,7 +18,7 @@ from h5fast._run.open_stream import OpenStream
 
 
 class OpenFile:
-    """Takes over `lock`. This class writes in HDF5's ordinary way, so the file is whole only once it is closed.
+    """Takes over `lock`. This class writes through the driver, so each flush is a commit.
 
     `rows` has the length of each dataset whose stream has left the file.
     """
@@ -34,21 +35,29 @@ class OpenFile:
         with phil:
             try:
                 if streams:
-                    self._space = Space(self.lock.fd, self.lock.path)
                     self.lock.exclude_readers()
-                    self._handle = self._open()
+                    self._open(streams)
                 for stream in streams:
                     slabs = self._slabs[stream] = []
-                    for path in stream.columns:
-                        slabs.append(self._slab(stream, len(slabs), path, h5d.open(self._handle, path.encode())))
+                    for path, here in zip(stream.columns, stream.paths, strict=True):
+                        slabs.append(self._slab(stream, len(slabs), path, h5d.open(self._handle, here.encode())))
                     stream.sink.bind(slabs)
             except BaseException:
                 self.detach()
                 raise
             self.is_attached = True
 
-    def _open(self) -> h5f.FileID:
-        return h5f.open(os.fsencode(self.lock.path), h5f.ACC_RDWR, access_list(h5f.LIBVER_EARLIEST))
+    def attach_again(self, streams: Sequence[OpenStream]) -> None:
+        """After a step that failed, or to start checkpoints."""
+        self.attach(streams)
+
+    def _open(self, streams: Sequence[OpenStream]) -> None:
+        with adopting(name := os.fsencode(self.lock.path), unlocked=True):
+            self._handle = handle = h5f.open(name, h5f.ACC_RDWR, access_list(h5f.LIBVER_EARLIEST))
+        self._space = Space(handle.get_vfd_handle(), self.lock.path)
+        commits = Commits.of(handle)
+        assert commits
+        start_commits(commits, handle, fsync=self.durability.active, has_timer=False)
 
     def _slab(self, stream: OpenStream, column: int, path: str, dataset: h5d.DatasetID) -> Slab:
         return Slab(stream.layouts[path], dataset, self._handle, self._space)
@@ -56,7 +65,7 @@ class OpenFile:
     def size(self) -> int:
         return self._handle.get_filesize() if self._handle else os.fstat(self.lock.fd).st_size
 
-    def refuse_if_deleted(self) -> None:
+    def refuse_if_lost(self) -> None:
         if is_deleted(self.lock.fd, self.lock.path):
             message = "the file was deleted or replaced while it was being written, and its rows are gone with it"
             raise FileNotFoundError(errno.ENOENT, message, self.lock.path)
@@ -75,7 +84,7 @@ class OpenFile:
 
     def release_stream(self, stream: OpenStream) -> None:
         stream.sink.bind(())
-        for path, slab in zip(stream.columns, self._slabs.pop(stream, ()), strict=False):
+        for path, slab in zip(stream.paths, self._slabs.pop(stream, ()), strict=False):
             self.rows[path] = slab.dataset.shape[0]
             slab.dataset.close()
 
@@ -85,8 +94,8 @@ class OpenFile:
     def trim(self) -> None:
         """Make the file as long as HDF5 has allocated, and give back the space that was reserved past that."""
         with phil:
-            if self._handle:
-                self._space.release(self.size())
+            if self._handle and (commits := Commits.of(self._handle)):
+                commits.commit(exact=True)
 
     def detach(self) -> None:
         """Have HDF5 close the file, and keep the lock. May be called again."""
@@ -95,7 +104,11 @@ class OpenFile:
             for stream in list(self._slabs):
                 self.release_stream(stream)
             if handle := self._handle:
-                self.trim()
+                try:
+                    self.trim()
+                except OSError:  # only a close that discards rows gets here with anything left to write
+                    if commits := Commits.of(handle):
+                        commits.discard()
                 self._handle = None
                 h5py.File(handle).close()  # unlike the id's own `close`, this ends others' references to it too
 

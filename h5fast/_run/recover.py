@@ -2,6 +2,7 @@
 
 import errno
 import os
+import warnings
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -10,12 +11,12 @@ from h5fast._os.drafts import remove_draft
 from h5fast._os.durability import Durability
 from h5fast._os.files import StrPath, is_present, open_to_read, resolve
 from h5fast._os.locks import Lock
+from h5fast._parts.inventory import Inventory, examine_parts, refuse_copy
 from h5fast._parts.master import Master
 from h5fast._parts.stitch_parts import has_identity
-from h5fast._read.parts import Parts, examine_parts
 from h5fast._read.reading import Reader
 from h5fast._read.sources import mapped_rows, missing_parts, source_files, sources_of
-from h5fast._read.state import refuse_live
+from h5fast._read.state import refuse_live, take_over
 from h5fast._repair.plan import damaged
 from h5fast._repair.survey import Survey, survey
 
@@ -33,20 +34,24 @@ def recover(path: StrPath) -> Recovery:
     """Mend what a kill or a power cut left of a Recorder's run, or a killed h5py writer in SWMR mode, at `path`.
 
     Sound files are not touched. Raises FileBusyError for a live writer's, OSError for damage that
-    no crash explains, and FileNotFoundError for a missing part, once the others are mended.
+    no crash explains, and FileNotFoundError for a missing part, once the others are mended. Of a run that
+    rolls over it needs only the last part, and warns of any other that is missing.
     """
     path = resolve(path)
     if not is_present(path):
         remove_draft(path)
-    refuse_live(path)
+    take_over(path)
     try:
         lock = Lock(path, writer=False)
     except OSError as error:
-        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) and not (found := examine(path)).repairs:
-            return found
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) and not (sound := examine(path)).repairs:
+            return sound
         raise
     with lock:
-        return _mend(lock, _find(lock.fd, path), Durability())
+        recovery = _mend(lock, found := _find(lock.fd, path), Durability())
+    if found.parts.absent:
+        warnings.warn(missing_parts(path, found.parts.absent).strerror or "", RuntimeWarning, stacklevel=3)
+    return recovery
 
 
 def examine(path: str) -> Recovery:
@@ -56,7 +61,9 @@ def examine(path: str) -> Recovery:
     if found.parts.missing:
         raise missing_parts(path, found.parts.missing)
     repairs = found.file.plan.repairs + [f"{os.path.basename(part)} needs repair." for part in found.parts.broken]
-    if (marker := found.file.marker) and (marker.open or marker.mapped < len(found.parts.lengths)):
+    if (master := found.parts.catalogue) and (
+        master.open or master.mapped < found.parts.count or found.parts.is_renamed
+    ):
         repairs.append("The master was not closed.")
     return Recovery(found.rows, repairs)
 
@@ -64,16 +71,15 @@ def examine(path: str) -> Recovery:
 @dataclass
 class _Findings:
     file: Survey
-    parts: Parts = field(default_factory=Parts)
+    parts: Inventory = field(default_factory=Inventory)
 
     @property
     def kind(self) -> str | None:
-        return self.file.marker.kind if self.file.marker else None
+        return self.file.catalogue.kind if self.file.catalogue else None
 
     @property
     def rows(self) -> dict[str, int]:
-        totals = self.parts.totals()
-        return {name: totals[name] for name in self.file.rows} if self.kind == "master" else self.file.rows
+        return self.parts.rows(self.file)
 
 
 def _find(fd: int, path: str) -> _Findings:
@@ -105,7 +111,7 @@ def _examine_stitched(path: str, master: Survey) -> list[str]:
         refuse_live(part)
         parts[part] = examine(part)
         # A master with no identities is from format 2 or earlier, and cannot read a part that has grown.
-        identity = master.marker.parts.get(source) if master.marker else None
+        identity = master.catalogue.parts.get(source) if master.catalogue else None
         for name, count in rows.items():
             if (held := parts[part].rows.get(name, 0)) < count or (held > count and not identity):
                 raise damaged(path, f"it shows {count} rows of {name!r} in {source}, which holds {held}")
@@ -117,11 +123,13 @@ def _examine_stitched(path: str, master: Survey) -> list[str]:
 
 def _mend(lock: Lock, found: _Findings, durability: Durability) -> Recovery:
     path, repairs = lock.path, found.file.plan.repairs
+    if (catalogue := found.parts.catalogue) and (catalogue.open or found.parts.broken or found.parts.unlisted):
+        refuse_copy(path, catalogue)
     found.file.plan.apply(lock, durability)
     if remove_draft(path):
         repairs.append("Removed an unfinished new version of the file.")
-    if found.file.marker and found.kind == "master":
-        master = Master(lock, found.file.marker, durability, writer=False)
+    if catalogue:
+        master = Master(lock, catalogue, durability, writer=False)
         try:
             repairs += master.mend(found.parts)
         finally:

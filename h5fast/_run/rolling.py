@@ -1,206 +1,219 @@
-"""The store of a Recorder that rolls over: creates the parts of a run, and keeps its master up to date."""
+"""A Recorder's run in parts: makes each, keeps the master up to date, and adds streams to both."""
 
 import contextlib
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import h5py
 
-from h5fast._append.columns import create
-from h5fast._core import Queue
-from h5fast._format.marker import Marker, read_marker
+from h5fast._append.columns import create, memory_file
+from h5fast._format.catalogue import OWN_GROUP, Catalogue, load_catalogue
+from h5fast._format.entry import Entry
+from h5fast._format.mappings import extent
 from h5fast._format.overlay import Overlay
 from h5fast._os.files import is_at
 from h5fast._parts.master import Master
-from h5fast._parts.virtual import MANY_PARTS, warn_of_many_parts
+from h5fast._parts.virtual import MANY_PARTS, make_virtual, warn_of_many_parts
+from h5fast._read.parts import stream_in_part
+from h5fast._read.reading import Reader
+from h5fast._run.edit_guard import changed, guarded
 from h5fast._run.live_file import LiveFile
-from h5fast._run.master_edit import editing_master
 from h5fast._run.open_file import OpenFile
-from h5fast._run.open_stream import OpenStream
-from h5fast._run.series import Series
-from h5fast._run.streams import Hook, Streams
+from h5fast._run.open_stream import OpenStream, in_the_way
+from h5fast._run.store import Files, RunStore
+from h5fast._run.streams import Columns, Hook, columns_of, no_stream
 
 # Writing a master costs more the more parts it has. So it may lag by one part in this many, until the next tick.
 MOST_LAG = 32
 
 
-class RollingRun(Series):
-    """Takes over `master`. `template` is the content of a part with no rows, and `model` is its marker."""
+class Rolling(Files):
+    """Takes over `master`. `template` is the content of a part with no rows, and `part` the one that is open.
 
-    file: LiveFile | None
+    `add`, `columns` and `editing` are called in a pause of the store.
+    """
 
-    def __init__(
-        self,
-        master: Master,
-        template: bytes,
-        model: Marker,
-        streams: Sequence[OpenStream],
-        limits: tuple[int | None, int | None],
-        finish: Hook | None,
-    ) -> None:
-        super().__init__(master.durability, streams, *limits)
-        self._master, self._template, self._model, self._finish = master, template, model, finish
+    rolls = True
+
+    def __init__(self, master: Master, template: bytes, keep: int | None, finish: Hook | None) -> None:
+        self.part: LiveFile | None = None
+        self._master, self._template, self._keep, self._finish = master, template, keep, finish
         self._has_empty_part = self._has_warned = False
-        self._is_handed_over = self._failed_in_background = False
-
-    def go_on_in(self, part: LiveFile, marker: Marker, rows: dict[str, int]) -> None:
-        """`part` is the last of a resumed run, and holds `rows`."""
-        part.rows = rows
-        left_out = marker.streams.keys() - self.streams.keys()
-        self._closed_in_part = {name: rows.get(marker.datasets(name)[-1], 0) for name in left_out}
-        self.use(part)
-
-    def _needs_thread(self) -> bool:
-        return True
 
     # Parts
 
-    def make_room(self, queue: Queue, wait: bool) -> bool:
-        """A rollover waits for the device, so a caller who need not wait leaves it to the background thread."""
-        if not wait and self._jobs and self.durability.active and self._lacks_file() and not self._failed_in_background:
-            if not self._is_handed_over:
-                self._is_handed_over = True
-                self._jobs.put(lambda: self._provide_file_in_background(queue))
-            return False
-        self._failed_in_background = False
-        return super().make_room(queue, wait)
-
-    def _provide_file_in_background(self, queue: Queue) -> None:
-        try:
-            if queue.has_rows:
-                self._provide_file()
-        except Exception:
-            self._failed_in_background = True  # so the caller tries next, and gets the error
-        finally:
-            self._is_handed_over = False
-
-    def _blank_part(self, streams: Sequence[OpenStream]) -> Overlay:
-        """The template, with the streams that were added later, and with where its ragged columns start."""
-        content, marker = Overlay(), self._model
-        content.put(0, self._template)
-        added = [stream for stream in streams if stream.name not in marker.streams]
-        if added or marker.ragged:
-            marker = replace(marker, streams=dict(marker.streams), ragged=dict(marker.ragged))
-            with content.open(self._master.path, "r+") as file:
-                for stream in added:
-                    marker.include(stream.marker)
-                    for path, column in stream.columns.items():
-                        create(file, path, column)
-                self._store(marker, file)
-        return content
-
-    def _store(self, marker: Marker, part: h5py.File) -> None:
-        marker.starts = {path: self._master.totals[path] for path in marker.ragged}
-        marker.store(part)
-
-    def _begin_part(self, streams: Sequence[OpenStream]) -> OpenFile:
-        index = len(self._master.parts)
-        if index + 1 >= MANY_PARTS and not self._has_warned:
+    def begin(self, streams: Sequence[OpenStream]) -> OpenFile:
+        master, content = self._master, Overlay()
+        if (count := master.count + 1 - master.first) >= MANY_PARTS and not (self._has_warned or self._keep):
             self._has_warned = True
-            warn_of_many_parts(self._master.path, index + 1)
-        path = self._master.part_path(index)
-        part = LiveFile.create(path, self._blank_part(streams), streams, self.durability, self._has_empty_part)
+            warn_of_many_parts(master.path, count)
+        content.put(0, self._template)
+        with content.open(master.path, "r+") as file:
+            catalogue = load_catalogue(file)
+            assert catalogue
+            catalogue.began = time.time()
+            catalogue.put([replace(each, bounds=self._starts(each)) for each in catalogue.entries.values()])
+            for stream in streams:
+                dropped = place(stream, file, catalogue, {}, streams)
+                catalogue.put([stream.home], dropped)
+            catalogue.store(file)
+        path = master.part_path(master.count)
+        self.part = LiveFile.create(path, content, catalogue, streams, master.durability, self._has_empty_part)
         self._has_empty_part = False
-        return part
+        return self.part
 
-    def _attach_again(self) -> None:
-        assert self.file
-        self.file.reopen(self.file.view(), list(self.streams.values()))
+    def _starts(self, home: Entry) -> dict[str, list[int]]:
+        entry = self._master.catalogue.entries.get(home.id)
+        return {key: bounds[-1:] for key, bounds in entry.bounds.items()} if entry else {}
 
-    def _end_part(self, part: OpenFile) -> None:
+    def end(self, part: OpenFile) -> None:
+        assert self.part
         self._has_empty_part = not any(part.rows.values())
         if not self._has_empty_part:
-            self._master.add_part(part.rows)
+            self._master.add_part(self.part.catalogue, part.rows)
+        self.part = None
 
     # The master
 
     def _begun(self) -> int:
-        return len(self._master.parts) + (self.file is not None)
+        return self._master.count + (self.part is not None)
 
-    def _is_list_behind(self) -> bool:
+    def is_behind(self) -> bool:
         return self._master.lock.parked or not self._master.is_current(self._begun(), is_open=True)
 
-    def _after_rollover(self) -> None:
-        marker = self._master.marker
-        if (len(self._master.parts) - marker.mapped) * MOST_LAG > marker.mapped or not marker.begun:
-            self._list_parts(closing=False)
-
-    def _catch_up(self, asked: bool) -> None:
-        """The timer must get back to flushing, and the next tick will do this."""
-        if asked:
-            super()._catch_up(asked)
-
-    def _list_parts(self, closing: bool) -> None:
-        master = self._master
+    def update(self, may_lag: bool = False, closing: bool = False) -> None:
+        master, shown = self._master, self._master.catalogue
+        if self._keep and self._begun() - master.first > self._keep:
+            master.keep_parts(self._begun() - self._keep, master.count)
+        elif may_lag and shown.begun and (master.count - shown.mapped) * MOST_LAG <= shown.mapped - shown.first:
+            return
         if not master.is_current(self._begun(), not closing) or (closing and not is_at(master.lock.fd, master.path)):
             master.publish(self._begun(), is_open=not closing)
+        master.lock.settle()
+        if not master.lock.parked:  # or other programs would still see the master that shows them
+            master.remove_old_parts()
         if closing and self._has_empty_part:
             master.sweep()
             self._has_empty_part = False
 
-    def _tick(self) -> None:
-        if self._master.marker.open:  # or else it has been closed, and `finish` is about to follow
-            super()._tick()
-            self._master.lock.settle()
+    def refuse_if_lost(self) -> None:
+        self._master.refuse_if_lost()
 
-    def _start_checkpoints(self) -> None:
-        self.durability.sync(self._master.lock.fd, self._master.path)
+    def sync(self) -> None:
+        self._master.durability.sync(self._master.lock.fd, self._master.path)
         self._master.sync_parts()
-        if self.file:
-            self.file.sync()
-            self._attach_again()
 
     # Edits
 
-    def add(self, streams: Streams) -> list[OpenStream]:
-        """Call this in a pause, exclusively. The master gets the stream first, as a part may lack one."""
+    def columns(self, name: str) -> Columns:
+        """Only the parts know a stream's filters."""
         master = self._master
-        with Overlay(master.lock.fd).open(master.path, "r") as file:
-            new = streams.check(file, master.marker)
-        content = self.file.view() if self.file else self._blank_part([])
-        with content.editing(master.path) as part:
-            marker = read_marker(part)
-            assert marker
-            streams.create(part, streams.check(part, marker))
-            marker.include(streams.marker())
-            self._store(marker, part)
-        added = streams.opened()
-        for stream in added:
-            stream.follow_on(master.totals)
-        if new or not streams.names.keys() <= master.marker.streams.keys():
-            master.publish(self._begun(), True, streams.marker(), lambda file: streams.create(file, new))
-        if self.file:
-            self.file.reopen(content, [*self.streams.values(), *added])
-        self.include(added)
-        for stream in added:
-            self._closed_in_part.pop(stream.name, None)
-        return added
+        with contextlib.ExitStack() as stack:
+            file = stack.enter_context(master.view().open(master.path, "r"))
+            if not (entry := master.catalogue.find(file, name)):
+                raise no_stream(name, master.catalogue)
+            datasets = {path: file[path] for path in entry.paths}
+            in_open_part = self.part and entry.id in self.part.catalogue.entries
+            for number in [master.count] if in_open_part else entry.parts[-1:]:
+                with contextlib.suppress(FileNotFoundError):
+                    part = stack.enter_context(stack.enter_context(Reader(master.part_path(number))).look())
+                    if (home := stream_in_part(part, master.path, master.catalogue, entry.id)) and not entry.replaced:
+                        datasets = {path: part[home.path_of[entry.origin(path)]] for path in entry.paths}
+            return columns_of(entry, datasets)
+
+    def add(self, store: RunStore, stream: OpenStream) -> None:
+        """The master gets the stream first, as a part may lack one."""
+        master, streams = self._master, [*store.streams.values(), stream]
+        shown = master.view()
+        with shown.editing(master.path) as file:
+            if is_new := not stream.find(file, master.catalogue):
+                store.history.fit(stream)
+                make_in_master(file, stream)
+        stream.follow_on()
+        with contextlib.ExitStack() as stack:
+            if part := self.part:
+                content = part.view()
+                with content.editing(part.lock.path) as file:
+                    dropped = place(stream, file, part.catalogue, part.rows, streams)
+                    stack.enter_context(part.catalogue.tentatively([stream.home], dropped))
+                    if dropped:
+                        part.catalogue.store(file)
+                    else:
+                        part.catalogue.note(file, [stream.home])
+            if is_new:
+                master.publish(self._begun(), True, shown, [stream.entry])
+            if part:
+                part.reopen(content, streams)
 
     @contextlib.contextmanager
-    def _editing(self) -> Iterator[h5py.File]:
-        """A closed stream with rows in the open part counts as open: the master lacks those."""
-        with self.exclusively():
-            self._list_parts(closing=False)
-        unfinished = [*self.streams, *(name for name, rows in self._closed_in_part.items() if rows)]
-        paths = [path for name in unfinished for path in self._master.marker.datasets(name)]
-        with editing_master(self._master, paths, self._applying) as file:
-            yield file
-
-    @contextlib.contextmanager
-    def _applying(self) -> Iterator[None]:
-        with self.exclusively():
-            self.refuse_unless_paused()
-            yield
+    def editing(self, store: RunStore) -> Iterator[h5py.File]:
+        master, part, streams = self._master, self.part, list(store.streams.values())
+        content, rows = master.view(), part.rows if part else {}
+        homes = [stream.home for stream in streams if stream.sink.length]
+        homes += [each for each in master.not_shown(part.catalogue) if rows.get(each.paths[-1])] if part else []
+        with master.showing(content, homes):
+            with guarded(
+                master.view, content, master.path, [p for each in streams for p in each.columns], True
+            ) as file:
+                yield file
+            for stream in streams:  # a dataset that goes on into the open part has no limit, so it can be resized
+                for path, header in master.headers(content, stream.entry).items():
+                    bounds = stream.entry.bounds_of(path)
+                    if path not in stream.entry.ragged and extent(header)[0] > stream.rows - bounds[0]:
+                        raise changed(path, "length")
+        with store.exclusively():
+            store.refuse_unless_paused()
+            master.apply_edit(content)
 
     def finish(self) -> None:
-        super().finish()
+        master = self._master
         if self._finish:
-            self._master.durability = self.durability.for_last_steps()
-            with editing_master(self._master, None, contextlib.nullcontext) as file:
+            master.durability, content = master.durability.for_last_steps(), master.view()
+            with master.showing(content, []), guarded(master.view, content, master.path, [], True) as file:
                 self._finish(file)
+            master.apply_edit(content)
 
-    def release(self) -> None:
-        try:
-            super().release()
-        finally:
-            self._master.lock.release()
+    def close(self) -> None:
+        self._master.lock.release()
+
+
+def make_in_master(file: h5py.File, stream: OpenStream) -> None:
+    with memory_file() as scratch:
+        for path, column in stream.columns.items():
+            make_virtual(file, path, create(scratch, None, column))
+    stream.entry.put_stamps(file)
+
+
+def find_in_part(stream: OpenStream, file: h5py.File, part: Catalogue) -> bool:
+    """Whether a part holds `stream`, which then has its `home` there. An edit may have deleted some of its columns."""
+    if home := part.entries.get(stream.entry.id):
+        kept = {path: path for path in home.paths if home.origin(path) in stream.entry.path_of}
+        stream.home = home.moved(home.name, kept)
+        stream.match(file)
+    return home is not None
+
+
+def place(
+    stream: OpenStream, file: h5py.File, part: Catalogue, rows: dict[str, int], streams: Sequence[OpenStream]
+) -> list[str]:
+    """Give `stream` its `home` in a part, whose closed streams have `rows`. Returns the ids of those that it removes.
+
+    A part is never edited, so it may hold, under this stream's name, one that the master has since deleted or renamed.
+    """
+    entry, gone = stream.entry, []
+    if find_in_part(stream, file, part):
+        stream.home.bounds = entry.in_part().bounds
+    else:
+        stream.home = entry.in_part()
+        if any(path in file for path in entry.paths) or in_the_way(file, entry):
+            others = {part.owners[path] for path in (*entry.paths, entry.name) if path in part.owners}
+            in_use = {each.entry.id for each in streams}
+            gone = [each for each in others if each.id not in in_use and not rows.get(each.paths[-1])]
+            for path in [path for each in gone for path in each.paths]:
+                del file[path]
+        if any(path in file for path in entry.paths) or in_the_way(file, entry):
+            stream.home = entry.in_part(f"{OWN_GROUP}/{entry.id}")
+        stream.create(file)
+    stream.home.put_stamps(file)
+    return [each.id for each in gone]

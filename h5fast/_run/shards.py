@@ -1,4 +1,4 @@
-"""The store of a ShardWriter: plain numbered files, and a text file that lists the finished ones."""
+"""The files of a ShardWriter: plain numbered files, and a text file that lists the finished ones."""
 
 import contextlib
 import os
@@ -7,41 +7,49 @@ from collections.abc import Sequence
 import h5py
 from h5py import h5f
 
+from h5fast._core import Sink
+from h5fast._format.catalogue import Catalogue
 from h5fast._format.overlay import Overlay
-from h5fast._os.drafts import Draft, draft_path, put_file
+from h5fast._os.drafts import Draft, draft_path, put_file, remove_draft
 from h5fast._os.durability import Durability
 from h5fast._os.files import exists, is_at, open_to_read, remove, resolve
 from h5fast._os.locks import claim
 from h5fast._read.part_names import part_name, parts_in, refuse_long_name
+from h5fast._repair.survey import survey
 from h5fast._run.open_file import OpenFile
 from h5fast._run.open_stream import OpenStream
-from h5fast._run.series import Series
-from h5fast._run.streams import Streams
+from h5fast._run.store import Files
+from h5fast._run.streams import new_file
 
 
-class Shards(Series):
+class Shards(Files):
     """A shard keeps a hidden name until it is finished. `spelled` is the list's path, as its lines spell it.
 
     A shard and the list cannot change in one step. So before a shard is there unlisted, new or about to be
     removed, a hidden note says that it is ours. After a crash, the next writer lists or removes it.
+    The note also names the shard that is open, whose flushed rows the next writer lists.
     """
 
-    def __init__(self, spelled: str, streams: Streams, mode: str, rows_per_file: int, durability: Durability) -> None:
+    rolls = True
+
+    def __init__(self, spelled: str, stream: OpenStream, mode: str, durability: Durability) -> None:
+        self.durability = durability
         self._spelled, self._path = os.path.splitext(spelled)[0], resolve(spelled)
         self._folder, self._stem = os.path.realpath(os.path.dirname(spelled)), os.path.basename(self._spelled)
         self._note_path = draft_path(f"{self._path}.unlisted")
-        self._template = streams.new_file(self._path, None, None, h5f.LIBVER_EARLIEST).image()
+        self._template = new_file(self._path, [stream], None, None, h5f.LIBVER_EARLIEST).image()
         os.makedirs(self._folder, exist_ok=True)
         refuse_long_name(self._folder, self._stem, ".h5")
         with contextlib.ExitStack() as stack:
             if old := claim(self._path, mode):
                 stack.enter_context(old)
             lines = _lines(old.fd) if old else []
-            doomed = self._take_stock(spelled, lines, mode)
-            (stream,) = opened = streams.opened()
-            earlier = sum(self._rows_in(line, streams) for line in self._lines)
-            stream.follow_on(dict.fromkeys(stream.columns, earlier))
-            super().__init__(durability, opened, rows_per_file, None)
+            doomed, left_open = self._take_stock(spelled, lines, mode)
+            if left_open and mode == "a":
+                self._finish_left_open(left_open, stream)
+            if left_open:
+                remove_draft(left_open)
+            stream.sink = Sink(sum(self._rows_in(line, stream) for line in self._lines))
             if doomed:
                 self._note("old", doomed)
             self._lock = put_file(self._path, _text(self._lines), durability, replace=old is not None)
@@ -54,12 +62,12 @@ class Shards(Series):
             self._lock.release()
             raise
 
-    def _take_stock(self, spelled: str, lines: list[str], mode: str) -> list[str]:
-        """Decide what the list starts with, and return the shards to remove."""
+    def _take_stock(self, spelled: str, lines: list[str], mode: str) -> tuple[list[str], str | None]:
+        """Decide what the list starts with. Returns the shards to remove, and one that a dead writer had open."""
         kind, *noted = [""]
         with contextlib.suppress(FileNotFoundError), open_to_read(self._note_path) as file:
             kind, *noted = _lines(file.fileno()) or [""]
-        listed, noted_names = {os.path.basename(line) for line in lines}, set(noted)
+        listed, noted_names = {os.path.basename(line) for line in lines}, set(noted if kind != "open" else ())
         self._lines, self._next, doomed = list(lines) if mode == "a" else [], 0, []
         for index, shard in parts_in(self._folder, self._stem, ".h5").items():
             is_listed = os.path.basename(shard) in listed
@@ -70,14 +78,32 @@ class Shards(Series):
                 continue
             self._lines += [] if is_listed else [part_name(self._spelled, ".h5", index)]
             self._next = index + 1
-        return doomed
+        return doomed, os.path.join(self._folder, os.path.basename(noted[0])) if noted and kind != "old" else None
 
-    def _rows_in(self, line: str, streams: Streams) -> int:
+    def _finish_left_open(self, shard: str, stream: OpenStream) -> None:
+        """Its draft is as its last commit left it. One that cannot be read never had a commit."""
+        if not os.path.exists(draft := draft_path(shard)) or os.path.lexists(shard):
+            return
+        with Draft(shard, None) as lock:
+            try:
+                found = survey(lock.fd, draft)
+            except OSError:
+                return
+            if not any(found.rows.values()):
+                return
+            with found.plan.overlay.open(draft, "r") as file:
+                _refuse_other_columns(file, stream)
+            found.plan.apply(lock, self.durability)
+            self._note("new", [shard])
+            lock.publish(self.durability, replace=False)
+        self._next = max(parts_in(self._folder, self._stem, ".h5")) + 1
+        self._lines.append(part_name(self._spelled, ".h5", self._next - 1))
+
+    def _rows_in(self, line: str, stream: OpenStream) -> int:
         beside = os.path.join(self._folder, os.path.basename(line))
         with h5py.File(beside if os.path.exists(beside) else line) as file:
-            if streams.check(file, None):
-                raise ValueError(f"{line} lacks the columns {list(streams.columns)}")
-            return len(file[next(iter(streams.columns))])
+            _refuse_other_columns(file, stream)
+            return len(file[next(iter(stream.columns))])
 
     def _note(self, kind: str, shards: Sequence[str]) -> None:
         text = _text([kind, *map(os.path.basename, shards)])
@@ -88,15 +114,14 @@ class Shards(Series):
             self.durability.sync_name(self._note_path)
             remove(self._note_path)
 
-    def _needs_thread(self) -> bool:
-        return False
-
-    def _begin_part(self, streams: Sequence[OpenStream]) -> OpenFile:
-        self._list_parts(closing=False)  # the note has room for one new shard
+    def begin(self, streams: Sequence[OpenStream]) -> OpenFile:
+        self.update()  # the note has room for one new shard
         self._draft = Draft(os.path.join(self._folder, part_name(self._stem, ".h5", self._next)), self._template)
+        with self._draft.or_drop():
+            self._note("open", [self._draft.target])
         return OpenFile(self._draft, self.durability)
 
-    def _end_part(self, part: OpenFile) -> None:
+    def end(self, part: OpenFile) -> None:
         if any(part.rows.values()):
             if os.path.lexists(self._draft.target):
                 raise exists(self._draft.target, "the file has appeared under the name of the next shard")
@@ -104,22 +129,28 @@ class Shards(Series):
             self._draft.publish(self.durability, replace=False)
             self._lines.append(part_name(self._spelled, ".h5", self._next))
             self._next += 1
+        else:
+            self._drop_note()
         self._draft.drop()
 
-    def _is_list_behind(self) -> bool:
+    def is_behind(self) -> bool:
         return self._listed != len(self._lines)
 
-    def _list_parts(self, closing: bool) -> None:
-        if self._is_list_behind():
+    def update(self, may_lag: bool = False, closing: bool = False) -> None:
+        if self.is_behind():
             is_ours = is_at(self._lock.fd, self._path)
             self._lock, old = put_file(self._path, _text(self._lines), self.durability, replace=is_ours), self._lock
             old.release()
             self._listed = len(self._lines)
             remove(self._note_path)
 
-    def release(self) -> None:
-        with self._lock:
-            super().release()
+    def close(self) -> None:
+        self._lock.release()
+
+
+def _refuse_other_columns(file: h5py.File, stream: OpenStream) -> None:
+    if not stream.find(file, Catalogue("run")):
+        raise ValueError(f"{file.filename} lacks the columns {list(stream.columns)}")
 
 
 def _lines(fd: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""The store of a Recorder that keeps to one file."""
+"""A Recorder's run in one file: adding a stream to it, editing it, and finishing it."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -6,83 +6,77 @@ from collections.abc import Iterator, Sequence
 import h5py
 
 from h5fast._format.journal import commit
-from h5fast._format.marker import Marker, store_supplement
-from h5fast._format.overlay import Overlay
-from h5fast._run.edit_guard import places, refuse_moves, refuse_writes
+from h5fast._run.edit_guard import guarded
 from h5fast._run.live_file import LiveFile
 from h5fast._run.open_stream import OpenStream
-from h5fast._run.store import RunStore
-from h5fast._run.streams import Hook, Streams
+from h5fast._run.store import Files, RunStore
+from h5fast._run.streams import Columns, Hook, columns_of, no_stream
 
 
-class SingleFileRun(RunStore):
-    """Takes over `file`, to which `streams` are attached, and which has `marker`."""
+class SingleFile(Files):
+    """`add`, `columns` and `editing` are called in a pause of the store."""
 
-    def __init__(self, file: LiveFile, marker: Marker, streams: Sequence[OpenStream], finish: Hook | None) -> None:
-        super().__init__(file.durability, streams)
-        self._live, self._marker, self._finish = file, marker, finish
-        self._path = file.lock.path
-        self.use(file)
+    def __init__(self, file: LiveFile, finish: Hook | None) -> None:
+        self._file, self._finish, self._path = file, finish, file.lock.path
 
-    def add(self, streams: Streams) -> list[OpenStream]:
-        """Call this in a pause, exclusively."""
-        content, supplements = self._live.view(), self._marker.supplements
-        with content.editing(self._path) as file:
-            missing = streams.check(file, self._marker)
-            streams.create(file, missing)
-            if missing or not streams.names.keys() <= self._marker.streams.keys():
-                supplements = store_supplement(file, supplements, streams.marker())
-        added = streams.opened()
-        self._live.reopen(content, [*self.streams.values(), *added])
-        self._marker.include(streams.marker())
-        self._marker.supplements = supplements
-        self.include(added)
-        return added
+    def columns(self, name: str) -> Columns:
+        with self._file.view().open(self._path, "r") as file:
+            if not (entry := self._file.catalogue.find(file, name)):
+                raise no_stream(name, self._file.catalogue)
+            return columns_of(entry, {path: file[path] for path in entry.paths})
+
+    def add(self, store: RunStore, stream: OpenStream) -> None:
+        content, streams = self._file.view(), [*store.streams.values(), stream]
+        with contextlib.ExitStack() as stack:
+            with content.editing(self._path) as file:
+                if not stream.find(file, self._file.catalogue):
+                    store.history.fit(stream)
+                    stream.create(file)
+                stream.entry.put_stamps(file)
+                stack.enter_context(self._noted(file, streams, [stream]))
+            self._file.reopen(content, streams)
 
     @contextlib.contextmanager
-    def _editing(self) -> Iterator[h5py.File]:
-        content = self._live.view()
-        with content.editing(self._path) as file:
-            before = places(file, [path for stream in self.streams.values() for path in stream.columns])
+    def editing(self, store: RunStore) -> Iterator[h5py.File]:
+        content, streams = self._file.view(), list(store.streams.values())
+        with guarded(self._file.view, content, self._path, [p for each in streams for p in each.paths]) as file:
             yield file
-            if is_checked := bool(file):
-                refuse_moves(file, before)
-        with self.exclusively():
-            self.refuse_unless_paused()
-            if not is_checked:  # the block has closed it
-                with content.open(self._path, "r") as file:
-                    refuse_moves(file, before)
-            if before:
-                refuse_writes(self._live.view(), content, before)
-            self._live.reopen(content, list(self.streams.values()))
+        with store.exclusively(), contextlib.ExitStack() as stack:
+            store.refuse_unless_paused()
+            with content.open(self._path, "r+") as file:
+                stack.enter_context(self._noted(file, streams, []))
+            self._file.reopen(content, streams)
 
-    def _provide_file(self) -> None:
-        """An edit has failed after the file was detached."""
-        if self._lacks_file():
-            self._live.reopen(self._live.view(), list(self.streams.values()))
+    @contextlib.contextmanager
+    def _noted(self, file: h5py.File, streams: Sequence[OpenStream], added: Sequence[OpenStream]) -> Iterator[None]:
+        """Enter in the catalogue that `streams` take rows from now on. The body must store `file`."""
+        catalogue, writing, entries = (
+            self._file.catalogue,
+            [each.entry.id for each in streams],
+            [s.entry for s in added],
+        )
+        is_changed = writing != catalogue.writing or not catalogue.open
+        with catalogue.tentatively(entries, writing=writing, open=True):
+            if is_changed or entries:
+                catalogue.note(file, entries)
+            yield
 
-    def _start_checkpoints(self) -> None:
-        self._live.sync()
-        self.durability.sync_name(self._path)
-        self._live.reopen(self._live.view(), list(self.streams.values()))
-
-    def finalize(self) -> None:
-        with self.exclusively():
-            if not self.is_finished:
-                self._seal_file()
-                self._settle()
+    def sync(self) -> None:
+        self._file.durability.sync_name(self._path)
 
     def finish(self) -> None:
-        with self.exclusively():
-            self.is_finished = True
-            if self._finish:
-                self._live.refuse_other_handles()
-            self._live.close()
-        if (self._finish or self._marker.supplements) and self._live.is_whole:
-            content = Overlay(self._live.lock.fd)
-            with content.editing(self._path) as file:
-                if self._marker.supplements:
-                    self._marker.store(file)
-                if self._finish:
-                    self._finish(file)
-            commit(self._live.lock, content, self.durability.for_last_steps())
+        live, catalogue = self._file, self._file.catalogue
+        if self._finish:
+            live.refuse_other_handles()
+        live.close()
+        if not (self._finish or catalogue.open) or not live.is_whole:
+            return
+        content = live.view()
+        if self._finish:
+            with guarded(live.view, content, self._path, []) as file:
+                self._finish(file)
+        with content.open(self._path, "r+") as file:
+            catalogue.open, catalogue.writing = False, [] if self._finish else catalogue.writing
+            catalogue.reconcile(file)
+            catalogue.store(file)
+        commit(live.lock, content, live.durability.for_last_steps())

@@ -1,7 +1,6 @@
-"""What every store of files that h5fast owns does: it syncs them, bounds their cache, and pauses for edits."""
+"""The store of a Recorder or a ShardWriter: it syncs the file that takes rows, moves on to the next, and pauses."""
 
 import contextlib
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,12 +14,49 @@ from h5fast._core import Queue, Sink, WorkerSignals, h5py_unlocked
 from h5fast._h5py import phil
 from h5fast._os.durability import Durability
 from h5fast._os.signals import signals_deferred
+from h5fast._run.limits import Limits
 from h5fast._run.open_file import OpenFile
 from h5fast._run.open_stream import OpenStream
+from h5fast._run.streams import History
 from h5fast._run.write_behind import STEP, WriteBehind
 
 TICK_SECONDS = 1.0
 SLOW_CHUNKS_BYTES = 2**25  # past this much in part-filled chunks, writes land far from the end of the file
+
+
+class Files:
+    """Where a store's files come from, and what lists them. Each step may fail, and is then called again.
+
+    This base is right for a run in one file.
+    """
+
+    rolls = False
+
+    def begin(self, streams: Sequence[OpenStream]) -> OpenFile:
+        """Make the next part, ready to attach `streams`."""
+        raise NotImplementedError
+
+    def end(self, part: OpenFile) -> None:
+        """Take back a part that is closed, but still locked. It may have no rows."""
+
+    def is_behind(self) -> bool:
+        """Whether `update` has anything to do."""
+        return False
+
+    def update(self, may_lag: bool = False, closing: bool = False) -> None:
+        """Bring the list of parts up to date."""
+
+    def refuse_if_lost(self) -> None:
+        """Raise if another program has overwritten the list."""
+
+    def sync(self) -> None:
+        """Bring all but the file that takes rows to the device, and every name."""
+
+    def finish(self) -> None:
+        """Do what comes after the last file is closed. This is tried only once."""
+
+    def close(self) -> None:
+        """Let go of the list."""
 
 
 class RunStore(Store):
@@ -28,51 +64,55 @@ class RunStore(Store):
 
     Rows go on being written during a sync, so a mutex, and not h5py's lock, keeps syncs, rollovers and
     edits apart. Whoever waits for it lets go of h5py's lock first, so its holder may always take that.
+    One thread does whatever waits for the device and was not asked for.
+
+    A part is begun only for a row, so none is empty, and only once the one before is closed and synced.
     """
 
-    def __init__(self, durability: Durability, streams: Sequence[OpenStream]) -> None:
-        self.durability = durability
+    def __init__(self, files: Files, durability: Durability, streams: Sequence[OpenStream], limits: Limits) -> None:
+        self.files, self.durability, self.limits = files, durability, limits
         self.streams = {stream.name: stream for stream in streams}
         self.file: OpenFile | None = None
+        self.history = History()
         self.is_finished = False
-        self._is_automatic = durability.active  # as against only after an explicit `sync`
+        self._syncs_itself = durability.active  # false if only an explicit `sync` has made it active
         self._write_behind = WriteBehind(durability)
         self._mutex = threading.RLock()
-        self._jobs: SimpleQueue[Callable[[], None] | None] | None = None  # of the background thread
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()  # of the thread
         self._open_edit = contextlib.ExitStack()
         self._closed_rows: dict[str, int] = {}  # of streams that have closed since the last sync
+        self._is_full = self._is_handed_over = self._failed_in_background = self._is_closing = False
+        if streams:
+            limits.counted, streams[0].sink.period = streams[0].name, limits.rows or 0
 
     def start(self, signals: WorkerSignals) -> None:
         super().start(signals)
         self._note_synced(self._rows())
-        if self._needs_thread():
-            jobs = self._jobs = SimpleQueue()
-            start_thread(lambda: self._work(jobs))
+        if self._syncs_itself or self.files.rolls:
+            start_thread(self._work)
 
-    def _needs_thread(self) -> bool:
-        return self.durability.interval is not None
-
-    def _work(self, jobs: "SimpleQueue[Callable[[], None] | None]") -> None:
+    def _work(self) -> None:
         interval = self.durability.interval or float("inf")
-        due = time.monotonic() + interval
+        sync_due, tick_due = time.monotonic() + interval, 0.0
         while True:
             try:
-                job = jobs.get(timeout=max(0, min(due - time.monotonic(), TICK_SECONDS)))
+                job = self._jobs.get(timeout=max(0, min(sync_due, tick_due) - time.monotonic()))
             except Empty:
                 job = self._tick
             if job is None:
                 return
-            # A failed sync is remembered, and whoever next asks for any other step meets its failure again.
-            with contextlib.suppress(Exception), self.exclusively():
-                if not self.is_finished:
-                    job()
-            if time.monotonic() >= due:
-                due = time.monotonic() + interval
+            steps = [job]
+            if (now := time.monotonic()) >= tick_due:
+                steps, tick_due = [job, self._tick], now + min(TICK_SECONDS, self.limits.seconds_left())
+            if now >= sync_due:
+                steps, sync_due = [*steps, self._sync_new_rows], now + interval
+            for step in dict.fromkeys(steps):
+                # A failed sync is remembered, and whoever next asks for any other step meets its failure again.
                 with contextlib.suppress(Exception), self.exclusively():
-                    self._sync_new_rows()
+                    if not self.is_finished:
+                        step()
 
-    def _tick(self) -> None:
-        """Do what was put off. It is called about once a second."""
+    # Exclusion
 
     @contextlib.contextmanager
     def exclusively(self) -> Iterator[None]:
@@ -86,7 +126,7 @@ class RunStore(Store):
                 self.signals.await_resume()
 
     def is_busy_here(self) -> bool:
-        return self._mutex._is_owned() or self._write_behind.is_busy_here()  # type: ignore[attr-defined]
+        return self._mutex._is_owned()  # type: ignore[attr-defined]
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -96,21 +136,20 @@ class RunStore(Store):
             with self.exclusively():
                 self.refuse_unless_paused(yet=False)
                 self.signals.run(self.signals.pause)
+                if self._is_full:
+                    self._close_part()
                 self._settle()
+                self.files.update()
             yield
         finally:
             self.signals.resume()
 
     @contextlib.contextmanager
-    def edit(self) -> Iterator[h5py.File]:
-        """Call this in a pause."""
+    def edit(self, editing: contextlib.AbstractContextManager[h5py.File]) -> Iterator[h5py.File]:
+        """Call this in a pause. `editing` gives a copy of the file, and applies its changes unless the body raises."""
         with contextlib.ExitStack() as self._open_edit:
-            yield self._open_edit.enter_context(self._editing())
+            yield self._open_edit.enter_context(editing)
             self.refuse_unless_paused()
-
-    def _editing(self) -> contextlib.AbstractContextManager[h5py.File]:
-        """Gives a copy of the file, and applies its changes unless the body raises."""
-        raise NotImplementedError
 
     def end_pause(self) -> None:
         self._open_edit.__exit__(InterruptedError, InterruptedError(), None)
@@ -121,19 +160,12 @@ class RunStore(Store):
         if self.is_finished or (yet and self.signals.paused_by != threading.get_ident()):
             raise ValueError("the run is closed")
 
-    def _settle(self) -> None:
-        """Ready the file to be closed, or opened anew."""
-        self.durability.check()
-        if self.file:
-            self.file.trim()
-        self._sync()
-
     # Rows
 
     def use(self, file: OpenFile) -> None:
         """Make `file` the one that takes rows. It is attached, or else will be when a row needs it."""
         self.file = file
-        if self._is_automatic:
+        if self._syncs_itself:
             self._write_behind.follow(file.lock.path)
             self._note_streams()
 
@@ -142,62 +174,149 @@ class RunStore(Store):
         part_filled = sum((layout.chunks[0] - 1) * layout.row_bytes for layout in layouts)
         self._write_behind.sweeps = part_filled > SLOW_CHUNKS_BYTES
 
+    def include(self, stream: OpenStream) -> None:
+        """`stream` has been added to the run, by an edit that is on the device if anything is."""
+        self.streams[stream.name] = stream
+        self._note_streams()
+        with phil:
+            self.limits.closed_rows -= stream.sink.length
+            rows = stream.rows
+        known = min(rows, self.durability.synced.get(stream.key, 0))
+        self.durability.reached({stream.key: rows if self.durability.active else known})
+
     def room(self, sink: Sink, rows: int, row_bytes: float) -> int:
         if self._lacks_file() or self._write_behind.is_late:
             return 0
-        room = self._room_in_file(sink, rows, row_bytes)
-        if self._is_automatic:  # no more than a step's worth, so that we hear how much is written
+        assert self.file
+        room = self.limits.room(self.file, self.streams, sink, rows, row_bytes)
+        self._is_full = not room
+        if self._syncs_itself:  # no more than a step's worth, so that we hear how much is written
             room = min(room, max(rows, int(STEP / len(self.streams) / max(row_bytes, 1e-3))))
-            self._write_behind.count(int(room * row_bytes))
+            if self._write_behind.count(int(room * row_bytes)) and self._jobs.empty():
+                self._jobs.put(self._write_behind.step)
         return room
 
-    def _room_in_file(self, sink: Sink, rows: int, row_bytes: float) -> int:
-        return sys.maxsize
-
     def _lacks_file(self) -> bool:
-        return self.file is None or not self.file.is_attached
+        return self._is_full or self.file is None or not self.file.is_attached
 
     def make_room(self, queue: Queue, wait: bool) -> bool:
-        if self._write_behind.is_late:
-            if not wait:
-                return False
-            with signals_deferred():
-                self._write_behind.step()
-        if self._lacks_file():
+        """A rollover waits for the device, so a caller who need not wait leaves it to the thread."""
+        if not wait and self._write_behind.is_late:
+            return False
+        if not wait and self._syncs_itself and self._lacks_file() and not self._failed_in_background:
+            if not self._is_handed_over:
+                self._is_handed_over = True
+                self._jobs.put(lambda: self._provide_file_in_background(queue))
+            return False
+        self._failed_in_background = False
+        if self._write_behind.is_late or self._lacks_file():
             with self.exclusively():
+                if self._write_behind.is_late:
+                    self._write_behind.step()
                 if queue.has_rows and not self.is_finished:  # another thread may have written them meanwhile
                     self._provide_file()
         return True
 
+    def _provide_file_in_background(self, queue: Queue) -> None:
+        try:
+            if queue.has_rows:
+                self._provide_file()
+        except Exception:
+            self._failed_in_background = True  # so the caller tries next, and gets the error
+        finally:
+            self._is_handed_over = False
+
     def _provide_file(self) -> None:
-        """Make `_lacks_file` false. After a failure this is called again."""
-        raise NotImplementedError
+        """A full disk can stop this at any step. The next call goes on from there."""
+        if not self._lacks_file():
+            return
+        if self._is_full:
+            self._close_part()
+        streams = list(self.streams.values())
+        if self.file is None:
+            self.limits.began = time.time()
+            self.use(file := self.files.begin(streams))
+            file.attach(streams)
+        else:
+            self.file.attach_again(streams)
+        self.files.update(may_lag=True)
+
+    def _close_part(self) -> None:
+        if part := self.file:
+            with phil:
+                self._is_full = True
+                self._seal_file()
+                for stream in self.streams.values():
+                    stream.sink.leave_file()
+            self._settle()
+            part.refuse_if_lost()
+            part.close()
+            self.files.end(part)
+            with phil:
+                self.file, self.limits.closed_rows = None, 0
+            part.lock.release()
+            self._write_behind.finish_file()
+            if self._syncs_itself:
+                self._jobs.put(self._write_behind.step)
+        self._is_full = False
+
+    def roll(self) -> None:
+        """End the part, if it has rows."""
+        with self.exclusively():
+            with phil:
+                self._is_full |= self.limits.rows_in_part(self.streams) > 0
+            self._tick()
+
+    def _tick(self) -> None:
+        """Do what was put off."""
+        if not (self.is_finished or self._is_closing):
+            with phil if self.limits.seconds else contextlib.nullcontext():
+                self._is_full |= self.file is not None and self.limits.is_over(self.streams)
+            if self._is_full:
+                self._close_part()
+            self.files.update()
 
     def flush(self) -> None:
         if self.file:
             self.file.flush()
+            self._is_full |= self.limits.is_reached(self.streams)
 
     def after_flush(self, asked: bool) -> None:
         self.durability.check()
-        self.signals.run(self._refuse_if_deleted)
-        if self.durability.each_flush:
+        self.signals.run(self._refuse_if_lost)
+        # The timer must get back to flushing, so it leaves a full part and the list to the thread.
+        catches_up = asked and (self._is_full or self.files.is_behind())
+        if self.durability.each_flush or catches_up:
             with self.exclusively():
-                self._sync_new_rows()
+                if self.durability.each_flush:
+                    self._sync_new_rows()
+                if catches_up:
+                    self._tick()
 
-    def _refuse_if_deleted(self) -> None:
-        if self.file and not self.is_finished:
-            self.file.refuse_if_deleted()
+    def _refuse_if_lost(self) -> None:
+        if not self.is_finished:
+            if self.file:
+                self.file.refuse_if_lost()
+            if self._mutex.acquire(blocking=False):  # or else its holder may be replacing the list, and checks it
+                try:
+                    self.files.refuse_if_lost()
+                finally:
+                    self._mutex.release()
 
     def retire(self, sink: Sink) -> None:
         stream = next(each for each in self.streams.values() if each.sink is sink)
         if self.file:
             self.file.seal(stream)
             self.file.release_stream(stream)
+        held = self.file.rows if self.file else {}
+        earlier = [stream.entry.bounds_of(path)[-1] for path in stream.columns]
+        self.history.note(stream.entry, [each + held.get(p, 0) for each, p in zip(earlier, stream.paths, strict=True)])
         self._closed_rows[stream.key] = stream.rows
+        self.limits.closed_rows += sink.length
         del self.streams[stream.name]
 
     def after_retire(self) -> None:
-        if self._is_automatic:
+        if self._syncs_itself:
             self._sync_new_rows()
 
     # Syncs
@@ -207,26 +326,29 @@ class RunStore(Store):
         with self.exclusively():
             if self.durability.active:
                 return self._sync_new_rows()
+        # A run that has not synced so far has no checkpoints, and its next write could undo what a sync did.
         with self.paused(), self.exclusively():
-            self._protect()
-
-    def _protect(self) -> None:
-        """A run that has not synced so far has no checkpoints, and its next write could undo what a sync did."""
-        rows, self.durability.active = self._rows(), True
-        try:
-            self._start_checkpoints()
-        except BaseException:
-            self.durability.active = False
-            raise
-        self._note_synced(rows)
-
-    def _start_checkpoints(self) -> None:
-        """Sync every file of the run and their names, and open the present one anew."""
-        raise NotImplementedError
+            rows, self.durability.active = self._rows(), True
+            try:
+                self.files.sync()
+                if self.file:
+                    self.file.sync()
+                    self.file.attach_again(list(self.streams.values()))
+            except BaseException:
+                self.durability.active = False
+                raise
+            self._note_synced(rows)
 
     def _rows(self) -> dict[str, int]:
         with phil:
             return self._closed_rows | {stream.key: stream.rows for stream in self.streams.values()}
+
+    def _settle(self) -> None:
+        """Ready the file to be closed, or opened anew."""
+        self.durability.check()
+        if self.file:
+            self.file.trim()
+        self._sync()
 
     def _sync_new_rows(self) -> None:
         self.durability.check()
@@ -247,15 +369,6 @@ class RunStore(Store):
         for key in rows:
             self.durability.synced.setdefault(key, 0)
 
-    def include(self, streams: Sequence[OpenStream]) -> None:
-        """`streams` have been added to the run, by an edit that is on the device if anything is."""
-        self.streams |= {stream.name: stream for stream in streams}
-        self._note_streams()
-        with phil:
-            rows = {stream.key: stream.rows for stream in streams}
-        for key, count in rows.items():
-            self.durability.reached({key: count if self.durability.active else self.durability.synced.get(key, 0)})
-
     # Closing
 
     def _seal_file(self) -> None:
@@ -264,14 +377,33 @@ class RunStore(Store):
                 assert self.file
                 self.file.seal(stream)
 
-    def release(self) -> None:
-        with h5py_unlocked(), signals_deferred(), self._mutex:
+    def finalize(self) -> None:
+        with self.exclusively():
+            if self.is_finished:
+                return
+            if self.files.rolls:
+                self._close_part()
+                self.files.update(closing=True)
+                self._is_closing = True
+            else:
+                self._seal_file()
+                self._settle()
+
+    def finish(self) -> None:
+        with self.exclusively():
             self.is_finished = True
-            if self._jobs:
-                self._jobs.put(None)
+            if self.file and self.files.rolls:  # `finalize` has failed, and the rows that remain were discarded
+                self.file.close()
+        self.files.finish()
+
+    def release(self) -> None:
+        with contextlib.closing(self.files), h5py_unlocked(), signals_deferred(), self._mutex:
+            self.is_finished = True
+            self._jobs.put(None)
             self._write_behind.close()
             with phil:
                 self.file, file = None, self.file
             if file:
                 with file.lock:
+                    file.lock.unprotect()
                     file.detach()

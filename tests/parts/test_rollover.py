@@ -120,15 +120,20 @@ class TestRollover:
         with background(LIVE, path, {"rows_per_file": 30}):
             pass
         (tmp_path / "run_000001.h5").unlink()
-        for call in (h5fast.recover, lambda path: list(h5fast.follow(path, "x"))):
-            with pytest.raises(FileNotFoundError, match="run_000001"):
-                call(path)
+        with pytest.warns(RuntimeWarning, match="run_000001"):
+            assert h5fast.recover(path).rows == {"x": 100}
+        with pytest.raises(FileNotFoundError, match="run_000001"):
+            list(h5fast.follow(path, "x"))
         assert read(tmp_path / "run_000003.h5").tolist() == [*range(90, 100)]
 
-    def test_missing_floats_read_as_nan(self, path, tmp_path):
+    def test_missing_floats_are_an_error_or_nan(self, path, tmp_path):
         record(path, [1, 2, 3], streams={"x": Column()}, rows_per_file=1)
         (tmp_path / "run_000001.h5").unlink()
-        same(read(path), [1, np.nan, 3])
+        if h5py.version.hdf5_version_tuple < (2,):
+            same(read(path), [1, np.nan, 3])
+        else:
+            with pytest.raises(OSError):
+                read(path)
 
     def test_many_parts_draw_a_warning(self, path, monkeypatch):
         monkeypatch.setattr("h5fast._run.rolling.MANY_PARTS", 4)

@@ -107,7 +107,7 @@ def test_the_file_is_released(path, rolling, ending):
     with background(LIVE, path, rolling) as writer:
         follower = follow(path, "x")
         drained(follower)
-        assert open_files(path.parent)
+        assert rolling or open_files(path.parent)  # a part is open only for a look
         if ending == "last row":
             writer.communicate("\n")
     if ending == "close":

@@ -25,7 +25,7 @@ def test_edits_last_through_later_rows(path, threads, rolling):
             run["t"].extend(*[range(50 * n, 50 * n + 50)] * 2)
             with run.edit() as file:
                 assert isinstance(file, h5py.File) and file.filename == str(path)
-                same(file["t/a"], range(len(run["t"]) // 70 * 70 if rolling else len(run["t"])))
+                same(file["t/a"], range(len(run["t"])))
                 file[f"notes/{n}"] = "ä text of any length" * n
                 file["t/a"].attrs["edits"] = n + 1
                 file[f"alias {n}"] = file["t/b"]
@@ -64,7 +64,7 @@ def test_an_edit_that_raises_or_touches_an_open_stream_is_dropped(path, rolling,
             FAULTS[fault](file)
         run["t"].extend(range(100, 150), range(100, 150))
     with h5py.File(path) as file:
-        assert list(file.attrs) == ["h5fast"] and list(file) == ["t"]
+        assert list(file.attrs) == ["h5fast"] and [name for name in file if name != "_h5fast"] == ["t"]
         same([file["t/a"], file["t/b"]], [range(150)] * 2)
 
 
@@ -136,7 +136,7 @@ def test_a_failed_finish_has_not_written_through_the_master(path):
     def finish(file):
         file["x"][3] = -1
 
-    with pytest.raises(ValueError, match="parts"):
+    with pytest.raises(ValueError, match="virtual"):
         record(path, range(25), rows_per_file=10, finish=finish)
     same(read(path), range(25))
 

@@ -159,8 +159,8 @@ def test_of_racing_writers_each_has_the_run_to_itself(path, rolling):
 def test_a_later_format_is_refused(path):
     record(path, [1])
     with h5py.File(path, "a") as file:
-        file.attrs["h5fast"] = json.dumps({"format": 3})
-    with pytest.raises(ValueError, match="format 3"):
+        file.attrs["h5fast"] = json.dumps({"format": 4})
+    with pytest.raises(ValueError, match="format 4"):
         Recorder(path, X, "a")
 
 

@@ -48,7 +48,7 @@ def test_streams_and_hooks(path):
         assert (file["entry"].attrs["title"], file["entry/end"][()]) == ("naïve", b"now")
         assert file["entry/détecteur/time"].attrs["units"] == "s"
         same(file["entry/détecteur/frame"], [np.eye(2)])
-        assert json.loads(file.attrs["h5fast"])["format"] == 2
+        assert json.loads(file.attrs["h5fast"])["format"] == 3
     same(dumped(path, "entry/détecteur/time", "f8"), [0.5])
 
 
@@ -86,7 +86,7 @@ def test_a_failing_finish_costs_only_its_own_edits(path, rolling):
         run.close()
     assert run.closed and h5fast.recover(path) == h5fast.Recovery({"x": 100}, [])
     with h5py.File(path) as file:
-        assert list(file) == ["x"]
+        assert [name for name in file if name != "_h5fast"] == ["x"]
 
 
 def test_a_stream_keeps_its_recorder_open(path):

@@ -53,6 +53,14 @@ class Linux(Posix):
     def is_live(self, fd: int) -> bool:
         return _fcntl(fd, fcntl.F_OFD_GETLK, fcntl.F_RDLCK, WRITER_BYTE, 1) != fcntl.F_UNLCK
 
+    def has_readers(self, fd: int) -> bool:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return True
+        fcntl.flock(fd, fcntl.LOCK_UN)
+        return False
+
     def has_writer(self, fd: int) -> bool:
         """A read lease is refused while there is one. Only the file's owner, and root, may ask."""
         try:

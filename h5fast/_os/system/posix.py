@@ -61,6 +61,13 @@ class Posix(System):
             if error.errno not in (errno.ENOENT, errno.EPERM, errno.EACCES, *UNSUPPORTED):
                 raise
 
+    def set_write_bits(self, file: int | str, bits: int) -> int:
+        mode = os.stat(file).st_mode
+        if stat.S_ISREG(mode) and mode & 0o222 != bits:
+            with contextlib.suppress(OSError):  # only its owner may, and some file systems have no permissions
+                os.chmod(file, stat.S_IMODE(mode) & ~0o222 | bits)
+        return mode & 0o222
+
     def sync(self, fd: int) -> None:
         os.fsync(fd)
 

@@ -90,6 +90,7 @@ cdef class LiveSlab(Slab):
 
     cdef Progress progress
     cdef Py_ssize_t column
+    cdef bint was_undone, is_too_long
 
     def __init__(self, layout, dataset, file, Space space, Progress progress=None, Py_ssize_t column=0):
         super().__init__(layout, dataset, file, space, live=True)
@@ -122,4 +123,21 @@ cdef class LiveSlab(Slab):
         if self.progress is not None:
             self.progress.written[self.column] = self.progress.shown[self.column]
             self.progress.has_crc = False
-        return Slab.undo(self)
+        self.was_undone = self.is_too_long = True
+        Slab.undo(self)
+        self.is_too_long = False
+        return 0
+
+    def finish_undo(self):
+        """Call this before the file is closed or looked at, if a write may have failed.
+
+        To shrink a dataset HDF5 writes to its last chunk. If that fails too, its cached header keeps the rows that
+        were taken back. And whatever it has cached must not reach the file at some later time.
+        """
+        if self.is_too_long:
+            length = self.measure()
+            self.resize(length + 1)
+            self.resize(length)
+        if self.was_undone:
+            self.flush()
+        self.was_undone = self.is_too_long = False

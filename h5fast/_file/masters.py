@@ -1,0 +1,68 @@
+"""A missing part of a master is an error. HDF5 before 2 reads it as fill values, and 2 does not name it."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5a
+
+from h5fast._format.catalogue import ATTRIBUTE
+from h5fast._read.sources import mappings_of, missing_parts, source_files
+
+in_use: set[bool] = set()  # empty until a `File` opens a file of h5fast's, so that other programs pay nothing
+
+
+@contextlib.contextmanager
+def checked(dataset: h5py.Dataset, index: Any) -> Iterator[None]:
+    """The body reads `index` of `dataset`. Raises if it has needed a part that could not be opened."""
+    try:
+        yield
+    except OSError:
+        _refuse_unreadable(dataset, index)
+        raise
+    _refuse_unreadable(dataset, index)
+
+
+def _refuse_unreadable(dataset: h5py.Dataset, index: Any) -> None:
+    """HDF5 keeps open what it has read. So if it has run into the limit on open files, then so does this."""
+    if not (dataset.id.valid and h5a.exists(dataset.id, ATTRIBUTE.encode(), obj_name=b"/") and dataset.is_virtual):
+        return
+    if "parts" not in (known := dataset._cache_props):
+        known["parts"] = [(name, *space().get_select_bounds()) for name, space in mappings_of(dataset)]
+    master, rows = os.path.abspath(dataset.file.filename), _rows(index, len(dataset))
+    for name, low, high in known["parts"]:
+        if _has_any(rows, low[0], high[0]):
+            part = os.path.join(os.path.dirname(master), name)
+            try:
+                for each in [part, *(source_files(part) if _is_stitched(dataset) else ())]:
+                    os.close(os.open(each, os.O_RDONLY))
+            except OSError as error:
+                if error.errno != errno.ENOENT:
+                    raise
+                raise missing_parts(master, [error.filename]) from None
+
+
+def _is_stitched(dataset: h5py.Dataset) -> bool:
+    """Then a part may be a master itself."""
+    return b'"stitched"' in bytes(dataset.file.attrs[ATTRIBUTE])[:64]
+
+
+def _rows(index: Any, length: int) -> Any:
+    """The rows that `index` takes, as a range or an array; all of them if that is not plain."""
+    first = next((each for each in (index if isinstance(index, tuple) else [index]) if not isinstance(each, str)), ...)
+    if isinstance(first, slice):
+        return range(length)[first]
+    rows = np.asarray(first if isinstance(first, int | np.integer | list | range | np.ndarray) else None)
+    if rows.dtype.kind == "b" and rows.ndim:
+        return rows.nonzero()[0]
+    return rows.ravel().astype("i8") % max(length, 1) if rows.dtype.kind in "iu" else range(length if rows.size else 0)
+
+
+def _has_any(rows: Any, low: int, high: int) -> bool:
+    if isinstance(rows, range):
+        return bool(rest := rows[max(0, -((rows.start - low) // rows.step)) :]) and rest[0] <= high
+    return bool(((rows >= low) & (rows <= high)).any())
