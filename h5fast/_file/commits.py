@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 import h5py
-from h5py import h5a, h5f
+from h5py import h5a, h5f, h5p
 
 from h5fast._append.handles import is_plain
 from h5fast._arguments import seconds
@@ -28,6 +28,9 @@ from h5fast._read.state import refuse_live, state_of
 
 _H5PY_FILE = h5py.File  # taken now, as a program may go on to replace it by ours
 _H5PY_INIT, _H5PY_CLOSE = h5py.File.__init__, h5py.File.close
+_H5PY_GROUP = h5py.Group
+_DEFAULT_ACCESS = h5p.create(h5p.FILE_ACCESS)
+_DEFAULT_ACCESS.set_libver_bounds(h5f.LIBVER_EARLIEST, h5f.LIBVER_LATEST)
 
 
 class CommittingFile(h5py.File):
@@ -64,14 +67,25 @@ class CommittingFile(h5py.File):
                     raise
                 raise explained from error
 
+    def _open(self, path: bytes, mode: str, args: tuple[Any, ...], options: dict[str, Any]) -> None:
+        """As h5py does. To open a file that exists, with no option, its two new property lists are not needed."""
+        if not args and not options and mode in ("r", "r+", "a"):
+            try:
+                file = h5f.open(path, h5f.ACC_RDONLY if mode == "r" else h5f.ACC_RDWR, _DEFAULT_ACCESS)
+                return _H5PY_GROUP.__init__(self, file)
+            except FileNotFoundError:
+                if mode != "a":
+                    raise
+        _H5PY_INIT(self, path, mode, None, *args, **options)
+
     def _open_to_read(self, path: bytes, args: tuple[Any, ...], options: dict[str, Any]) -> None:
         try:
-            _H5PY_INIT(self, path, "r", None, *args, **options)
+            self._open(path, "r", args, options)
         except OSError:
             if not _is_interrupted(os.fsdecode(path)):
                 raise
             with adopting(path):  # and never armed, so the driver only shows the commit as completed
-                _H5PY_INIT(self, path, "r", None, *args, **options)
+                self._open(path, "r", args, options)
         self._refuse_killed_master(path)
 
     def _open_to_write(
@@ -86,7 +100,7 @@ class CommittingFile(h5py.File):
         if mode == "w" and os.path.isfile(path):  # a writer in SWMR mode holds no lock, and "w" reads no flags
             refuse_live(os.fsdecode(path))
         with adopting(path):
-            _H5PY_INIT(self, path, mode, None, *args, **options)
+            self._open(path, mode, args, options)
         commits = Commits.of(self._id)
         if commits is None or commits.is_armed:  # this process had the file open already
             return

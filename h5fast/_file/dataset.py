@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 from h5py import h5d, h5i, h5p, h5t
 
-from h5fast._append.handles import space_of
+from h5fast._append.handles import is_plain, space_of
 from h5fast._append.pytables import mark_indexes_dirty
 from h5fast._core import DatasetMethods, Origin, Slab, flush_checked
 from h5fast._description import Description, check_open, checked_axis, describe, filters_of
@@ -51,9 +51,11 @@ class Dataset(DatasetMethods, h5py.Dataset, metaclass=StandIn):
 
     # A lookup makes its dataset without h5py's constructor, which in one release or another sets these.
     _dxpl = _MadeOnUse(lambda self: h5p.create(h5p.DATASET_XFER))
-    _dcpl = _MadeOnUse(lambda self: self.id.get_create_plist())
+    _dcpl = _MadeOnUse(DatasetMethods._creation_list)
     _filters = _MadeOnUse(lambda self: get_filters(self._dcpl))
     _local = _MadeOnUse(lambda self: _PerThread())
+
+    __getitem__ = DatasetMethods._read  # h5py calls it with a keyword, which a compiled one of that name cannot take
 
     def __init__(self, dataset: h5py.Dataset, *, strict: bool = True, axis: int = 0) -> None:
         with phil:
@@ -102,6 +104,11 @@ class Dataset(DatasetMethods, h5py.Dataset, metaclass=StandIn):
         if h5py.get_config().mpi and self.file.driver == "mpio":  # h5py may have been told to write collectively
             return None
         return None if self._id.shape is None else dtype
+
+    def _is_self_contained(self) -> bool:
+        """Whether reading it touches no other file, and runs no Python code."""
+        with phil:
+            return self._id.valid and not (self.is_virtual or self.external) and is_plain(h5i.get_file_id(self._id))
 
     def _is_lossless(self) -> bool:
         return all(each.lossless for each in filters_of(self))

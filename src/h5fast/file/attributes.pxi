@@ -8,13 +8,13 @@ cdef enum:
 
 cdef object attributes_of(owner, Origin origin):
     cdef AttributeMethods made = AttributeMethods.__new__(attributes_class)
-    made._id, made.own = owner._id, origin is not None and is_crash_safe(origin.commits)
+    made._id, made.commits = owner._id, None if origin is None else origin.commits
     return made
 
 
 cdef class AttributeMethods:
     cdef public object _id
-    cdef bint own
+    cdef Commits commits
 
     def __setitem__(self, name, value):
         require_room_in(self)
@@ -32,7 +32,7 @@ cdef class AttributeMethods:
         cdef bytes encoded = encoded_name(name)
         cdef int found = -1
         if encoded is not None:
-            enter(self.own)
+            enter(is_crash_safe(self.commits))
             try:
                 found = h5.H5Aexists(self._id.id, encoded)
                 pending_exception()
@@ -43,19 +43,22 @@ cdef class AttributeMethods:
     cdef bint store(self, bytes name, value) except -1:
         """Returns false to leave it to h5py, which meets the same refusal, and words it."""
         cdef NewValue new = None if name is None else new_value(value)
-        cdef hid_t owner, stored
+        cdef hid_t owner
         cdef int status
+        cdef bint own
         if new is None:
             return False
-        enter(self.own)
+        own = enter(is_crash_safe(self.commits))
         try:
-            owner, stored = self._id.id, new.type.id
+            owner = self._id.id
+            if rewrite_attribute(owner, name, new):
+                return True
             status = h5.H5Aexists(owner, name)
             if status > 0 and not DELETES_FIRST and new.rank and new.owner.nbytes > SURE_TO_FIT:
                 return False
             if status < 0 or (status and h5.H5Adelete(owner, name) < 0):
                 return pending_exception()
-            return create_attribute(owner, name, stored, new)
+            return create_attribute(owner, name, new, own and status > 0)
         finally:
             unlock()
 
@@ -68,7 +71,7 @@ cdef class AttributeMethods:
         cdef int rank, axis
         if name is None:
             return None
-        enter(self.own)
+        enter(is_crash_safe(self.commits))
         attribute = h5.H5Aopen(self._id.id, name, H5P_DEFAULT)
         try:
             if attribute < 0:
@@ -77,6 +80,8 @@ cdef class AttributeMethods:
             if stored < 0 or space < 0 or h5.H5Sget_simple_extent_npoints(space) < 1:
                 return None
             rank, dtype = h5.H5Sget_simple_extent_dims(space, dims, NULL), number_dtype(stored)
+            if dtype is None and h5.H5Tget_class(stored) == H5T_ENUM and h5.H5Tequal(stored, bool_type().id) > 0:
+                dtype = bool
             if dtype is not None and rank >= 0:
                 array = np.empty([dims[axis] for axis in range(rank)], dtype)
                 if h5.H5Aread(attribute, stored, cnp.PyArray_DATA(array)) < 0:
@@ -96,12 +101,12 @@ cdef class AttributeMethods:
             unlock()
 
 
-cdef bint create_attribute(hid_t owner, const char* name, hid_t stored, NewValue new) except -1:
+cdef bint create_attribute(hid_t owner, bytes name, NewValue new, bint keeps) except -1:
     cdef hid_t space = new.new_space()
-    cdef hid_t attribute = h5.H5Acreate2(owner, name, stored, space, H5P_DEFAULT, H5P_DEFAULT)
-    cdef bint written = attribute >= 0 and h5.H5Awrite(attribute, stored, new.data) >= 0
+    cdef hid_t attribute = h5.H5Acreate2(owner, name, new.type_id, space, H5P_DEFAULT, H5P_DEFAULT)
+    cdef bint written = attribute >= 0 and h5.H5Awrite(attribute, new.type_id, new.data) >= 0
     h5.H5Sclose(space)
-    if attribute >= 0:
+    if attribute >= 0 and not (written and keeps and keep_attribute(attribute, owner, name, new)):
         h5.H5Aclose(attribute)
         if not written:
             h5.H5Adelete(owner, name)

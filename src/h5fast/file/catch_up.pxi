@@ -44,7 +44,7 @@ cdef inline int catch_up() except -1:
     global epoch, looks
     epoch += 1
     looks += 1
-    return finish_put_off_work() if unwritten or pools else 0
+    return finish_put_off_work() if unwritten or pools or open_attributes else 0
 
 
 cdef int finish_put_off_work() except -1:
@@ -52,6 +52,7 @@ cdef int finish_put_off_work() except -1:
     cdef Py_ssize_t i = len(unwritten)
     cdef Backlog backlog
     h5.H5Eset_auto2(H5E_DEFAULT, NULL, NULL)
+    close_attributes()
     while (i := min(i, len(unwritten)) - 1) >= 0:
         backlog = unwritten[i]
         if not backlog.writing:  # or else this look is its own, to record a failure or to ask after one
@@ -98,7 +99,8 @@ cdef inline void begin_own_entry() noexcept:
     """The next entry into the lock sees nothing. The collector waits until then, so that no finalizer comes first."""
     global next_entry_is_ours, collects_garbage
     end_own_entry()
-    collects_garbage, next_entry_is_ours = PyGC_Disable(), True
+    if h5py_enter is not None:
+        collects_garbage, next_entry_is_ours = PyGC_Disable(), True
 
 
 cdef object wrap_id(object kind, hid_t number):

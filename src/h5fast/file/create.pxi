@@ -1,6 +1,5 @@
 # New groups and datasets with h5py's default options, by the same calls of HDF5 as h5py.
 
-cdef object h5py_config = h5py.get_config()
 cdef dict creation_lists = {}
 
 
@@ -72,7 +71,7 @@ cdef object create_dataset(GroupMethods parent, name, data, bint links):
     lock()
     try:
         creation = creation_list("dataset", order)
-        group, stored, space = parent._id.id, new.type.id, new.new_space()
+        group, stored, space = parent._id.id, new.type_id, new.new_space()
         if links:
             made = h5.H5Dcreate_anon(group, stored, space, creation, H5P_DEFAULT)
         else:
@@ -81,7 +80,7 @@ cdef object create_dataset(GroupMethods parent, name, data, bint links):
         if made < 0:
             pending_exception()
             return None
-        id = h5d.DatasetID(made)
+        dataset = new_dataset(made, False, origin)
         with nogil:
             status = h5.H5Dwrite(made, stored, H5S_ALL, H5S_ALL, H5P_DEFAULT, new.data)
         if status < 0:
@@ -89,6 +88,6 @@ cdef object create_dataset(GroupMethods parent, name, data, bint links):
         if links and h5.H5Olink(made, group, encoded, link_list(name), H5P_DEFAULT) < 0:
             pending_exception()
             return None
-        return new_dataset(id, False, origin)
+        return dataset
     finally:
         unlock()

@@ -1,5 +1,8 @@
 # The compiled methods of `Dataset`. Each tries in turn: the open block, with no lock; HDF5; and h5py's own method.
 
+cdef enum:
+    READS_BEFORE_ASKING = 4  # whether they need a look
+
 cdef object h5py_dataset = h5py.Dataset
 cdef bint MPI = h5py.get_config().mpi
 
@@ -7,6 +10,12 @@ cdef bint MPI = h5py.get_config().mpi
 cdef class DatasetMethods:
     """The Python subclass describes the dataset, where that is needed only once."""
 
+    cdef hid_t bare_id  # until h5py's object for it is needed, which costs as much as a small write
+    cdef object id_object
+    cdef public bint _readonly
+    cdef object read_dtype  # once it has been read: that of its native numbers, or else False
+    cdef int reads
+    cdef bint reads_alone  # it cannot show anything that is put off
     cdef DatasetState state  # made by the first write, so that reading costs nothing more
     cdef size_t known  # the epoch in which this object's own id was last seen open
     cdef RowWriter rows
@@ -18,10 +27,35 @@ cdef class DatasetMethods:
     cdef FlushOnRelease flusher
 
     def __dealloc__(self):
-        """A backlog keeps the dataset's id, so no id may go with this object, whose end would be a look."""
-        if self.state is not None and self.state.backlog is not None and self.state.backlog.listed:
+        """This looks, as the end of h5py's id would. That id may never have been made, or a backlog may keep it."""
+        if self.bare_id or (self.state is not None and self.state.backlog is not None and self.state.backlog.listed):
             lock()
+            if h5.H5Iis_valid(self.bare_id) > 0:
+                h5.H5Idec_ref(self.bare_id)
             unlock()
+
+    @property
+    def _id(self):
+        cdef hid_t number
+        if self.id_object is None:
+            enter(True)
+            try:
+                if self.id_object is None:
+                    number, self.bare_id = self.bare_id, 0
+                    self.id_object = wrap_id(h5d.DatasetID, number if h5.H5Iis_valid(number) > 0 else 0)
+            finally:
+                unlock()
+        return self.id_object
+
+    @_id.setter
+    def _id(self, value):
+        if self.bare_id:
+            self._id  # so that it is closed in the usual way
+        self.id_object = value
+
+    cdef inline hid_t number(self) except -1:
+        """Of its id. Call it with the lock."""
+        return self.bare_id if self.id_object is None else self.id_object.id
 
     cdef inline bint is_known(self) noexcept:
         """Whether the state's extent may be used with no lock."""
@@ -41,7 +75,7 @@ cdef class DatasetMethods:
         )
         try:
             if self.known != epoch or state is not self.state:
-                if self._readonly or h5.H5Iis_valid(self._id.id) <= 0:
+                if self._readonly or h5.H5Iis_valid(self.number()) <= 0:
                     unlock()
                     return None
                 state = self.state
@@ -85,6 +119,63 @@ cdef class DatasetMethods:
         if not self.assign(index, value, True):
             h5py_dataset.__setitem__(self, index, value)
         note_assignment(self.state)
+
+    def _read(self, args, new_dtype=None):
+        """Read a slice from the HDF5 dataset, as h5py does."""
+        cdef tuple index
+        if new_dtype is None and self.read_dtype is not False:
+            index = args if type(args) is tuple else (args,)
+            if is_simple(index) and (found := self.read(index)) is not None:
+                return found
+        return h5py_dataset.__getitem__(self, args, new_dtype)
+
+    cdef object read(self, tuple index):
+        """None to leave it to h5py."""
+        cdef DatasetState state = None
+        cdef hid_t number, space = -1
+        cdef bint own
+        if self.reads <= READS_BEFORE_ASKING:
+            self.reads += 1
+            if self.reads == READS_BEFORE_ASKING and self._readonly:
+                self.reads_alone = self._is_self_contained()
+            elif self.reads == READS_BEFORE_ASKING and self.read_dtype is not None:
+                self.bind()
+        if self.state is None:
+            enter(self.reads_alone)
+        elif (state := self.begin(&own)) is None:
+            return None
+        try:
+            number = self.number()
+            if self.read_dtype is None:
+                self.read_dtype = None if MPI else stored_number_dtype(number)
+                if self.read_dtype is None:
+                    self.read_dtype = False
+                    return None
+            if state is not None:
+                state.write_backlog()
+                state.looks_seen = 0  # for its score, this is one
+            if not self._readonly or self.reads < READS_BEFORE_ASKING:
+                space = h5.H5Dget_space(number)
+                return None if space < 0 else read_numbers(number, space, index, self.read_dtype)
+            kept = self._cache_props.get("space")  # until `refresh`, as h5py keeps its own
+            if kept is None and h5.H5Iis_valid(number) > 0:
+                kept = self._cache_props["space"] = self._id.get_space()
+            return None if kept is None else read_numbers(number, kept.id, index, self.read_dtype)
+        finally:
+            if space >= 0:
+                h5.H5Sclose(space)
+            if state is None:
+                unlock()
+            else:
+                self.end(state, False)
+
+    def _creation_list(self):
+        """h5py keeps it from the first write on, and its errors on a closed file depend on that."""
+        if self.state is None:
+            return self.id.get_create_plist()
+        with phil:
+            h5.H5Iinc_ref(self.state.creation)
+            return h5p.PropDCID(self.state.creation)
 
     def __delitem__(self, index):
         raise AttributeError("__delitem__")  # as Python does for h5py's class
@@ -183,7 +274,7 @@ cdef class DatasetMethods:
                 return ()
             lock()
             try:
-                rank = read_extent(self._id.id, dims, NULL)
+                rank = read_extent(self.number(), dims, NULL)
             finally:
                 unlock()
         elif (state := self.begin(&own)) is None:
@@ -235,7 +326,7 @@ cdef class DatasetMethods:
     @property
     def dtype(self):
         """Numpy dtype representing the datatype"""
-        if self.knows() and self.state.number_dtype is not None:
+        if self.state is not None and self.state.number_dtype is not None:  # h5py too knows it after a close
             return self.state.number_dtype
         return h5py_dataset.dtype.fget(self)
 

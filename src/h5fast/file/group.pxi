@@ -42,9 +42,9 @@ cdef class GroupMethods:
         """None to leave the lookup to h5py."""
         cdef Origin origin = self.get_origin()
         cdef bytes encoded = encoded_name(name)
-        cdef bint own, is_here = True
+        cdef bint own
         cdef HeldDataset held
-        cdef hid_t group
+        cdef hid_t group, opened
         cdef size_t began
         if encoded is None:
             return None
@@ -64,8 +64,10 @@ cdef class GroupMethods:
                     origin.held.pop(lookup, None)
                     held = None
             found = self.open(encoded, lookup)
-            if own and found is not None and origin.has(identify(found._id.id, b".")) and epoch == began:
-                self.keep(name, found)
+            if own and found is not None:
+                opened = (<DatasetMethods>found).bare_id if isinstance(found, DatasetMethods) else found._id.id
+                if origin.has(identify(opened, b".")) and epoch == began:
+                    self.keep(name, found)
             return found
         finally:
             unlock()
@@ -83,8 +85,8 @@ cdef class GroupMethods:
         if kind != H5I_DATASET:
             h5.H5Oclose(opened)
             return None
-        id, readonly = wrap_id(h5d.DatasetID, opened), not intent_of(group) & H5F_ACC_RDWR
-        dataset = new_dataset(id, readonly, self.origin)
+        readonly = not intent_of(group) & H5F_ACC_RDWR
+        dataset = new_dataset(opened, readonly, self.origin)
         if not readonly:
             dataset.lookup = lookup or (path_of(group), name)
         return dataset

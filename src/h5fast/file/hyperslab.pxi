@@ -146,7 +146,8 @@ cdef class HyperslabWriter:
     cdef tuple element_shape  # of an array type
     cdef bint is_record, is_utf8, holds_numbers, lossless
     cdef Py_ssize_t chunk_items
-    cdef object memory_space, own_type
+    cdef object own_type
+    cdef hid_t memory_space, file_space  # made by the first write, and shaped anew for each
     cdef tuple last  # the last value's dtype, the names that it had then, and its memory type
 
     def __init__(self, dtype, Py_ssize_t chunk_items, bint lossless):
@@ -155,17 +156,24 @@ cdef class HyperslabWriter:
             self.dtype, self.base, self.element_shape = dtype, dtype.base, dtype.shape
             self.is_record, self.holds_numbers = dtype.kind == "V" and not dtype.shape, dtype.kind in "biufc"
             self.is_utf8 = dtype.kind == "S" and h5t.check_string_dtype(dtype).encoding == "utf-8"
-            self.memory_space = h5s.create_simple((1,))
             self.last = (None, None, None)
         elif dtype is not None:
             item = h5t.check_vlen_dtype(dtype)
             if isinstance(item, np.dtype) and number_type(item) is not None:
                 self.item_dtype = item
 
-    cdef bint assign(self, dataset, const Selection* selection, cnp.ndarray array, memory_type) except -1:
+    def __dealloc__(self):
+        if self.file_space:
+            lock()
+            h5.H5Sclose(self.memory_space)
+            h5.H5Sclose(self.file_space)
+            unlock()
+
+    cdef bint assign(
+        self, dataset, const hsize_t* dims, const Selection* selection, cnp.ndarray array, memory_type
+    ) except -1:
         """Call it with the lock. Returns false, having done nothing, to leave the assignment to h5py."""
         cdef hsize_t shape[H5S_MAX_RANK]
-        cdef hid_t space
         cdef int axes = cnp.PyArray_NDIM(array) - len(self.element_shape)
         cdef bint fits
         if self.element_shape and (axes < 0 or (<object>array).shape[axes:] != self.element_shape):
@@ -175,17 +183,16 @@ cdef class HyperslabWriter:
         fits = not memcmp(shape, selection.count, selection.rank * sizeof(hsize_t))
         if not (fits or self.lossless):  # what a lossy filter stores can depend on the pieces in which it was written
             return False
-        space = h5.H5Dget_space(dataset.id)
-        if space < 0:
-            return False
-        try:
-            if fits:
-                self.write(dataset, space, selection, array, memory_type)
-            else:
-                array = array.reshape(tuple([shape[axis] for axis in range(selection.rank)]) + self.element_shape)
-                self.broadcast(dataset, space, selection[0], array, memory_type)
-        finally:
-            h5.H5Sclose(space)
+        if selection.rank and self.file_space:
+            h5.H5Sset_extent_simple(self.file_space, selection.rank, dims, NULL)
+        elif selection.rank:
+            self.memory_space = h5.H5Screate_simple(selection.rank, dims, NULL)
+            self.file_space = h5.H5Screate_simple(selection.rank, dims, NULL)
+        if fits:
+            self.write(dataset, selection, array, memory_type)
+        else:
+            array = array.reshape(tuple([shape[axis] for axis in range(selection.rank)]) + self.element_shape)
+            self.broadcast(dataset, selection[0], array, memory_type)
         return True
 
     cdef bint is_verbatim(self, dtype) except -1:
@@ -245,11 +252,11 @@ cdef class HyperslabWriter:
         self.last = (dtype, names, found)
         return found
 
-    cdef int write(self, dataset, hid_t space, const Selection* selection, cnp.ndarray array, memory_type) except -1:
-        cdef hid_t dataset_id = dataset.id, type_id = memory_type.id, memory = H5S_ALL
+    cdef int write(self, dataset, const Selection* selection, cnp.ndarray array, memory_type) except -1:
+        cdef hid_t dataset_id = dataset.id, type_id = memory_type.id
+        cdef hid_t memory = self.memory_space, space = self.file_space  # with no axes they stay 0, which is H5S_ALL
         cdef int status = 0
         if selection.rank:  # HDF5 is much quicker where both selections have the same shape
-            memory = self.memory_space.id
             status = h5.H5Sset_extent_simple(memory, selection.rank, selection.count, NULL)
         if selection.rank and status >= 0:
             status = h5.H5Sselect_hyperslab(
@@ -263,7 +270,7 @@ cdef class HyperslabWriter:
             raise note_failure(dataset, error) if is_failed_io(error) else error
         return 0
 
-    cdef int broadcast(self, dataset, hid_t space, Selection selection, array, memory_type) except -1:
+    cdef int broadcast(self, dataset, Selection selection, array, memory_type) except -1:
         """Write `array`, which has the selection's rank, repeated along its axes of length 1."""
         cdef int axis = 0
         cdef hsize_t half
@@ -273,17 +280,17 @@ cdef class HyperslabWriter:
                 array = array.view(f"V{array.itemsize}")
             repeated = np.empty(shape, array.dtype)
             repeated[...] = array
-            return self.write(dataset, space, &selection, repeated, memory_type)
+            return self.write(dataset, &selection, repeated, memory_type)
         PyErr_CheckSignals()
         while selection.count[axis] == 1:
             axis += 1
         half = selection.count[axis] // 2
         first, second = np.split(array, [half], axis) if array.shape[axis] > 1 else (array, array)
         selection.count[axis] = half
-        self.broadcast(dataset, space, selection, first, memory_type)
+        self.broadcast(dataset, selection, first, memory_type)
         selection.start[axis] += half * selection.step[axis]
         selection.count[axis] = shape[axis] - half
-        return self.broadcast(dataset, space, selection, second, memory_type)
+        return self.broadcast(dataset, selection, second, memory_type)
 
 
 cdef bint keeps_axes(const Selection* selection) noexcept:

@@ -75,12 +75,12 @@ cdef inline bint is_crash_safe(Commits commits) noexcept:
     return entry != NULL and entry.is_armed and not entry.is_inherited
 
 
-cdef DatasetMethods new_dataset(id, bint readonly, Origin origin):
-    """As h5py's constructor would make it. The class makes the rest of h5py's attributes when they are first used."""
+cdef DatasetMethods new_dataset(hid_t number, bint readonly, Origin origin):
+    """As h5py's constructor would make it, for an id that it takes over. The rest is made when it is first used."""
     cdef DatasetMethods dataset = DatasetMethods.__new__(dataset_class)
+    dataset.bare_id, dataset._readonly, dataset._origin = number, readonly, origin
     # h5netcdf tells h5py's datasets from those of other libraries by their module.
-    dataset.__dict__ = {"_id": id, "_readonly": readonly, "_cache_props": {}, "__module__": DATASET_MODULE}
-    dataset._origin = origin
+    dataset.__dict__ = {"_cache_props": {}, "__module__": DATASET_MODULE}
     return dataset
 
 
@@ -140,7 +140,9 @@ cdef class HeldDataset:
         return identify(group, name) == self.identity and path_of(self.id.id) == self.path
 
     cdef DatasetMethods hand_out(self, Origin origin):
-        cdef DatasetMethods dataset = new_dataset(share_id(self.id.id), False, origin)
+        cdef DatasetMethods dataset = new_dataset(0, False, origin)
+        if h5.H5Iinc_ref(self.id.id) > 0:
+            dataset.bare_id = self.id.id
         dataset.state, dataset.writes = self.state, 2
         if self.state.contiguous:
             dataset.flusher = FlushOnRelease(dataset._id)
@@ -222,8 +224,8 @@ cdef class Origin:
 
     def dataset(self, found):
         """`found`, a dataset that h5py has just made, as this file would hand it out."""
-        cdef DatasetMethods dataset = new_dataset(found._id, found._readonly, self)
-        dataset.__dict__.update(found.__dict__)
+        cdef DatasetMethods dataset = new_dataset(0, found._readonly, self)
+        dataset._id = found._id
         return dataset
 
     def group(self, found):

@@ -53,7 +53,7 @@ cdef DatasetState state_of(dataset):
 @cython.no_gc  # it is in no cycle, and so leaves `states` as soon as it is dropped
 cdef class DatasetState:
     cdef object id
-    cdef hid_t number
+    cdef hid_t number, creation
     cdef bytes identity
     cdef HyperslabWriter writer
     cdef dict row_writers  # by strictness and axis
@@ -86,7 +86,8 @@ cdef class DatasetState:
         self.id, self.row_writers = dataset._id, {}
         self.number = self.id.id
         self.rank = read_extent(self.number, self.dims, self.limits)
-        creation, stored = h5.H5Dget_create_plist(self.number), h5.H5Dget_type(self.number)
+        creation = self.creation = h5.H5Dget_create_plist(self.number)
+        stored = h5.H5Dget_type(self.number)
         try:
             if creation < 0 or stored < 0:
                 raise_error(None)
@@ -98,11 +99,8 @@ cdef class DatasetState:
                 h5.H5Pget_chunk(creation, H5S_MAX_RANK, self.chunk)
             self.item_bytes, self.number_dtype = h5.H5Tget_size(stored), number_dtype(stored)
         finally:
-            h5.H5Pclose(creation)
             h5.H5Tclose(stored)
-        # h5py keeps these after a write, and its errors on a closed file depend on that.
-        dtype = None if self.number_dtype is None else self.id.dtype
-        dataset._dcpl
+        dtype = self.number_dtype
         if dtype is None or not self.rank or MPI:
             dtype = dataset._prepare_to_write()
         self.has_objects = dtype is not None and dtype.hasobject
@@ -118,6 +116,10 @@ cdef class DatasetState:
             del states[self.identity]
             if self.grown and is_crash_safe(self.commits) and self.commits.entry().has_timer:
                 grown_and_closed[self.identity] = self.commits
+        if self.creation > 0:
+            lock()
+            h5.H5Idec_ref(self.creation)
+            unlock()
 
     cdef inline bint is_open(self) noexcept:
         return h5.H5Iis_valid(self.number) > 0 and self.id.id
@@ -392,7 +394,7 @@ cdef class DatasetState:
                 return False
             if epoch != began and not select_simple(selection, index, self.dims):
                 return False
-            if not self.writer.assign(self.id, selection, array, memory_type):
+            if not self.writer.assign(self.id, self.dims, selection, array, memory_type):
                 return False
         finally:
             with nogil:

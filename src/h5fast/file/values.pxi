@@ -7,6 +7,8 @@ cdef object ASCII_TEXT = h5t.py_create(h5py.string_dtype("ascii"), logical=True)
 @cython.final
 cdef class NewValue:
     cdef object owner, type  # of `data`; and the type, both in memory and in the file
+    cdef hid_t type_id
+    cdef bint is_number  # a native one
     cdef const char* text
     cdef const void* data
     cdef int rank
@@ -26,6 +28,7 @@ cdef NewValue new_value(value):
         if made.owner is None:
             return None
         made.type = UTF8_TEXT if type(value) is str else ASCII_TEXT
+        made.type_id = made.type.id
         made.text = PyBytes_AS_STRING(made.owner)
         made.data = &made.text
         return made
@@ -36,10 +39,12 @@ cdef NewValue new_value(value):
     except ValueError:
         return None
     made.type = number_type(array.descr)
-    if made.type is None and array.descr.kind in b"bc" and array.descr.isnative:
-        made.type = h5t.py_create(array.descr, logical=True)  # the program may have changed the names in these
+    made.is_number = made.type is not None
+    if array.descr.type_num == cnp.NPY_BOOL and array.descr.metadata is None:
+        made.type = bool_type()
     if made.type is None or cnp.PyArray_NDIM(array) > H5S_MAX_RANK:
         return None
+    made.type_id = made.type.id
     made.owner, made.data, made.rank = array, cnp.PyArray_DATA(array), cnp.PyArray_NDIM(array)
     for axis in range(made.rank):
         made.dims[axis] = cnp.PyArray_DIM(array, axis)

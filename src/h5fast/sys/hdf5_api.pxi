@@ -22,6 +22,7 @@ cdef enum:
     H5I_DATASET = 5
     H5T_INTEGER = 0
     H5T_FLOAT = 1
+    H5T_ENUM = 8
 
 ctypedef struct H5E_error2_t:
     hid_t cls_id
@@ -84,16 +85,17 @@ ctypedef struct Functions:
     hid_t (*H5Acreate2)(hid_t, const char*, hid_t, hid_t, hid_t, hid_t) noexcept nogil
     herr_t (*H5Adelete)(hid_t, const char*) noexcept nogil
     int (*H5Aexists)(hid_t, const char*) noexcept nogil
+    herr_t (*H5Aget_info)(hid_t, void*) noexcept nogil
     hid_t (*H5Aget_space)(hid_t) noexcept nogil
     hid_t (*H5Aget_type)(hid_t) noexcept nogil
     hid_t (*H5Aopen)(hid_t, const char*, hid_t) noexcept nogil
     herr_t (*H5Aread)(hid_t, hid_t, void*) noexcept nogil
-    herr_t (*H5Arename)(hid_t, const char*, const char*) noexcept nogil
     herr_t (*H5Awrite)(hid_t, hid_t, const void*) noexcept nogil
     hid_t (*H5Dcreate2)(hid_t, const char*, hid_t, hid_t, hid_t, hid_t, hid_t) noexcept nogil
     hid_t (*H5Dcreate_anon)(hid_t, hid_t, hid_t, hid_t, hid_t) noexcept nogil
     hid_t (*H5Dget_create_plist)(hid_t) noexcept nogil
     hid_t (*H5Dget_type)(hid_t) noexcept nogil
+    herr_t (*H5Dread)(hid_t, hid_t, hid_t, hid_t, hid_t, void*) noexcept nogil
     herr_t (*H5Fget_intent)(hid_t, unsigned*) noexcept nogil
     hid_t (*H5Gcreate2)(hid_t, const char*, hid_t, hid_t, hid_t) noexcept nogil
     int (*H5Iget_type)(hid_t) noexcept nogil
