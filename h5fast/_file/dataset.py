@@ -19,7 +19,7 @@ from h5fast._h5py import get_filters, phil
 from h5fast._values.layout import Layout
 from h5fast._values.rules import rule_of
 
-LARGEST_BAND_BYTES = 2**25 + 2**24  # of rows that are put off until their chunks are whole
+LARGEST_BAND_BYTES = 2**25 - 2**22  # of rows that wait until their chunks are whole; twice that must fit the bound
 
 _H5PY_DATASET = h5py.Dataset
 
@@ -66,11 +66,10 @@ class Dataset(DatasetMethods, h5py.Dataset, metaclass=StandIn):
             if type(axis) is not int or axis:
                 self._axis = checked_axis(axis, dataset)
 
-    def __getitem__(self, args: Any, *more: Any, **options: Any) -> Any:
-        if not masters.in_use:
-            return _H5PY_DATASET.__getitem__(self, args, *more, **options)
+    def _read_through_parts(self, args: Any, new_dtype: Any) -> Any:
+        """Of a virtual dataset, once the process has opened a file of h5fast's."""
         with masters.checked(self, args):
-            return _H5PY_DATASET.__getitem__(self, args, *more, **options)
+            return _H5PY_DATASET.__getitem__(self, args, new_dtype)
 
     def read_direct(self, dest: Any, source_sel: Any = None, dest_sel: Any = None) -> None:
         """Read into an existing array, as h5py does."""

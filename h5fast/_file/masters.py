@@ -10,10 +10,11 @@ import h5py
 import numpy as np
 from h5py import h5a
 
+from h5fast._core import masters_in_use
 from h5fast._format.catalogue import ATTRIBUTE
 from h5fast._read.sources import mappings_of, missing_parts, source_files
 
-in_use: set[bool] = set()  # empty until a `File` opens a file of h5fast's, so that other programs pay nothing
+in_use = masters_in_use  # empty until a `File` opens a file of h5fast's, so that other programs pay nothing
 
 
 @contextlib.contextmanager

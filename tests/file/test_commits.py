@@ -218,7 +218,9 @@ def test_a_forked_child_cannot_harm_the_file(path, ending):
         wait, go = os.pipe()
         if not os.fork():
             os.read(wait, 1)
-            file.attrs["child"] = 1
+            with pytest.raises(OSError, match="forked child"):
+                file.attrs["child"] = 1
+            h5py.AttributeManager(file["/"])["child"] = 1
             with pytest.raises(OSError, match="forked child"):
                 file.flush()
             {ending}

@@ -4,7 +4,7 @@
 # All methods but `pack` need h5py's lock. Any allocation may run a finalizer that looks, and so writes everything.
 
 cdef enum:
-    MOST_PUT_OFF_BYTES = 128 << 20  # for all backlogs of the process
+    MOST_PUT_OFF_BYTES = 64 << 20  # for all backlogs of the process
     SMALLEST_BLOCK = 4 << 10
     LARGEST_BLOCK = 256 << 10  # unless a filtered band is larger
     LARGEST_VALUES = 1 << 20  # the variable-length values of a block
@@ -162,7 +162,7 @@ cdef class Backlog:
     cdef Py_ssize_t working_bytes(self) except -1:
         """What an encoder keeps between blocks."""
         cdef Encoder encoder = self.queue.encoders[0]
-        return 0 if encoder is None else min(encoder.work_bytes + 2 * encoder.tiling.chunk_bytes, 16 << 20)
+        return 0 if encoder is None else min(encoder.work_bytes + 2 * encoder.tiling.chunk_bytes, 8 << 20)
 
     cdef void charge(self, Py_ssize_t size) noexcept:
         global put_off_bytes

@@ -3,6 +3,8 @@
 cdef enum:
     READS_BEFORE_ASKING = 4  # whether they need a look
 
+masters_in_use = set()  # see h5fast/_file/masters.py
+
 cdef object h5py_dataset = h5py.Dataset
 cdef bint MPI = h5py.get_config().mpi
 
@@ -14,6 +16,7 @@ cdef class DatasetMethods:
     cdef object id_object
     cdef public bint _readonly
     cdef object read_dtype  # once it has been read: that of its native numbers, or else False
+    cdef object virtual  # None until that matters
     cdef int reads
     cdef bint reads_alone  # it cannot show anything that is put off
     cdef DatasetState state  # made by the first write, so that reading costs nothing more
@@ -123,6 +126,11 @@ cdef class DatasetMethods:
     def _read(self, args, new_dtype=None):
         """Read a slice from the HDF5 dataset, as h5py does."""
         cdef tuple index
+        if masters_in_use:
+            if self.virtual is None:
+                self.virtual = self._id.valid and self.is_virtual
+            if self.virtual:
+                return self._read_through_parts(args, new_dtype)
         if new_dtype is None and self.read_dtype is not False:
             index = args if type(args) is tuple else (args,)
             if is_simple(index) and (found := self.read(index)) is not None:
