@@ -18,7 +18,7 @@ _HEAP = struct.Struct("<5s3xQ")  # signature and version; the size of the collec
 _OBJECT = struct.Struct("<H6xQ")  # index, size
 _LEAST_HEAP = 4096
 _PADDING = b"h5fast:p"  # starts the object that fills the rest of a collection, so that HDF5 puts nothing there
-_ALL = struct.pack("<IIII", 3, 1, 0, 0)
+_ALL, _NONE = (struct.pack("<IIII", kind, 1, 0, 0) for kind in (3, 0))  # selections
 
 
 class Source(NamedTuple):
@@ -48,14 +48,16 @@ def extent(header: Header) -> list[int]:
 
 def remap(blocks: Blocks, datasets: Sequence[tuple[Header, Sequence[Source]]]) -> None:
     """Have each dataset show its sources end to end. They share one collection, which may be put at the file's end."""
-    objects = [_mappings(extent(header)[1:], sources) if sources else b"" for header, sources in datasets]
-    body = b"".join(_object(index, each) for index, each in enumerate(objects, 1) if each)
-    address = _write_heap(blocks, [header for header, _ in datasets], body, len(objects) + 1) if body else UNDEFINED
+    if not any(sources or _heap_place(header)[0] != UNDEFINED for header, sources in datasets):
+        return
+    objects = [_mappings(extent(header)[1:], sources) for header, sources in datasets]
+    body = b"".join(_object(index, each) for index, each in enumerate(objects, 1))
+    address = _write_heap(blocks, [header for header, _ in datasets], body, len(objects) + 1)
     for index, (header, sources) in enumerate(datasets, 1):
         space, layout = header.messages[DATASPACE], header.messages[LAYOUT]
         rows, at = sum(source.rows or 0 for source in sources), _shape_at(space.data)
         changes = {(space, at): struct.pack("<Q", rows)}
-        changes[layout, 2] = struct.pack("<QI", *((address, index) if sources else (UNDEFINED, 0)))
+        changes[layout, 2] = struct.pack("<QI", address, index)
         if space.data[2] & 1:  # it has limits
             is_open_ended = sources and sources[-1].rows is None
             changes[space, at + 8 * space.data[1]] = struct.pack("<Q", UNDEFINED if is_open_ended else rows)
@@ -70,7 +72,9 @@ def _mappings(row_shape: list[int], sources: Sequence[Source]) -> bytes:
     """Each has its file, its dataset, the selection in that, and the selection in the virtual dataset."""
     head = struct.pack("<IIBII", 2, 2, 1, 4 + 32 * (len(row_shape) + 1), len(row_shape) + 1)  # one regular hyperslab
     tail = b"".join(struct.pack("<4Q", 0, 1, 1, size) for size in row_shape)
-    pieces, start = [struct.pack("<BQ", 0, len(sources))], 0
+    pieces, start = [struct.pack("<BQ", 0, len(sources) or 1)], 0
+    if not sources:  # a mapping of nothing, so that the dataset keeps its place in the collection
+        pieces.append(b".\0/\0" + _ALL + _NONE)
     for path, rows in sources:
         # With all of the source selected, one that is too short raises instead of being padded.
         taken = _ALL if rows is not None else head + struct.pack("<4Q", 0, 1, 1, UNDEFINED) + tail
@@ -97,9 +101,14 @@ def _write_heap(blocks: Blocks, headers: list[Header], body: bytes, padding_inde
     return address
 
 
+def _heap_place(header: Header) -> tuple[int, ...]:
+    """The address of the collection with the dataset's mappings, and their index in it."""
+    return struct.unpack_from("<QI", header.messages[LAYOUT].data, 2)
+
+
 def _own_heap(blocks: Blocks, headers: list[Header]) -> tuple[int, int]:
     """The address and size of a collection with nothing but the mappings of these datasets; the size is 0 for none."""
-    places = {struct.unpack_from("<QI", header.messages[LAYOUT].data, 2) for header in headers} - {(UNDEFINED, 0)}
+    places = {_heap_place(header) for header in headers} - {(UNDEFINED, 0)}
     if len({address for address, _ in places}) != 1:
         return 0, 0
     address = next(iter(places))[0]

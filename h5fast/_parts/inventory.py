@@ -62,7 +62,7 @@ def refuse_copy(path: str, catalogue: Catalogue) -> None:
         return
     folder, name = os.path.split(path)
     parts = set(parts_in(folder, catalogue.stem, catalogue.suffix).values())
-    for other in (each.path for each in os.scandir(folder) if each.is_file() and not each.name.startswith(".")):
+    for other in [os.path.join(folder, each) for each in os.listdir(folder) if not each.startswith(".")]:
         with contextlib.suppress(OSError, FormatError):
             if other in parts or os.path.samefile(other, path):
                 continue

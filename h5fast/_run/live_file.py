@@ -202,13 +202,15 @@ class LiveFile(OpenFile):
     def is_whole(self) -> bool:
         """Whether the closed file opens without `recover`."""
         overlay = Overlay(self.lock.fd)
-        return not (overlay.is_interrupted or find_superblock(overlay).flags)
+        return not (self._is_broken or overlay.is_interrupted or find_superblock(overlay).flags)
 
     def _mark_closed(self) -> None:
         """HDF5 has closed the file, or else never opened it. It does not know how far `trim` has made it reach."""
         self._checkpoints = None
+        if self._is_broken:
+            return
         superblock = find_superblock(overlay := Overlay(self.lock.fd))
-        if superblock.flags in (0, OPEN_IN_SWMR) and not (self._is_broken or overlay.is_interrupted):
+        if superblock.flags in (0, OPEN_IN_SWMR) and not overlay.is_interrupted:
             with contextlib.suppress(OSError):  # then `recover` does it
                 if superblock.flags:
                     write_at(self.lock.fd, superblock.offset, superblock.changed(0))

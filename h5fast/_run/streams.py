@@ -101,7 +101,9 @@ def columns_of(entry: Entry, datasets: Mapping[str, h5py.Dataset]) -> Columns:
         dataset = datasets[path]
         row_shape, dtype = dataset.shape[1:], time_dtype(dataset) or dataset.dtype
         attrs = {name: value for name, value in dataset.attrs.items() if _is_plain(value)}
-        options: dict[str, Any] = {} if dataset.is_virtual else {"dcpl": dataset.id.get_create_plist()}
+        options: dict[str, Any] = {}
+        if dataset.chunks:
+            options = {"chunk_rows": dataset.chunks[0], "dcpl": dataset.id.get_create_plist()}
         rule = with_conventions(rule_of(dataset.id.get_type(), dataset.dtype), dataset)
         if rule.missing is not None and stated_missing(dataset) is not None:
             options["missing"] = np.frombuffer(rule.missing, rule.dtype).astype(dtype)[0]
