@@ -11,7 +11,19 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from benchmarks import commits, device, drop_in, episodes, experiment, inputs, programs, races, report, steadiness
+from benchmarks import (
+    commits,
+    device,
+    drop_in,
+    episodes,
+    experiment,
+    inputs,
+    monitor,
+    programs,
+    races,
+    report,
+    steadiness,
+)
 from benchmarks.harness import Setting
 
 FASHION = Path("/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz")
@@ -31,6 +43,7 @@ SECTIONS: dict[str, Callable[[Setting], str]] = {
     "latency": steadiness.latency,
     "memory": steadiness.memory,
     "episodes": episodes.section,
+    "monitor": monitor.section,
     "device": device.frames,
     "device-latency": device.latency,
     "device-small-rows": device.small_rows,

@@ -92,11 +92,9 @@ class _Verifier:
 
     def _follow_links(self, file: h5py.File, name: str, group: h5py.Group) -> None:
         for link in [link for link in group.id if group.id.links.get_info(link).type == h5l.TYPE_EXTERNAL]:
-            inner, target = (
-                join(name, link.decode(errors="surrogateescape")),
-                os.fsdecode(group.id.links.get_val(link)[0]),
-            )
-            with self._problems.noting(file.filename, inner, f"its link into {target} cannot be followed: "):
+            other, target = map(os.fsdecode, group.id.links.get_val(link))
+            inner = join(name, link.decode(errors="surrogateescape"))
+            with self._problems.noting(file.filename, inner, f"its link to {target!r} in {other} cannot be followed: "):
                 self._reach(group[link].file.filename)
 
     def _reach(self, other: str) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from h5py import h5a, h5t
 
 from h5fast._format.entry import Entry
 from h5fast._format.renames import is_in_place, located
@@ -161,7 +162,7 @@ class Catalogue:
             _write_log(file, line, used)
             self.log_bytes = first, used + len(line)
         else:
-            last = _text(file.attrs[f"{ATTRIBUTE}.{self.pages}"]) if self.pages else b""
+            last = _read_attribute(file, f"{ATTRIBUTE}.{self.pages}") if self.pages else b""
             if not last or len(last + line) > PAGE_BYTES:
                 self.pages, last = self.pages + 1, b""
             _write_attribute(file, f"{ATTRIBUTE}.{self.pages}", last + line, PAGE_BYTES)
@@ -179,9 +180,12 @@ def is_own(name: str) -> bool:
 
 def own_attributes(file: h5py.File, most: int | None = None) -> dict[str, bytes]:
     """The attributes that hold the log, or only the first few."""
-    names = itertools.chain([ATTRIBUTE], (f"{ATTRIBUTE}.{n}" for n in itertools.count(1)))
-    present = itertools.takewhile(file.attrs.__contains__, names)
-    return {name: _text(file.attrs[name]) for name in itertools.islice(present, most)}
+    found = {}
+    for name in itertools.islice(itertools.chain([ATTRIBUTE], (f"{ATTRIBUTE}.{n}" for n in itertools.count(1))), most):
+        if not h5a.exists(file.id, name.encode()):
+            break
+        found[name] = _read_attribute(file, name)
+    return found
 
 
 def restore_attributes(file: h5py.File, attributes: Mapping[str, bytes]) -> None:
@@ -192,13 +196,30 @@ def restore_attributes(file: h5py.File, attributes: Mapping[str, bytes]) -> None
         _write_attribute(file, name, text, len(text) if name == ATTRIBUTE else PAGE_BYTES)
 
 
+def _string_attribute(file: h5py.File, name: str) -> tuple[h5a.AttrID, h5t.TypeID] | None:
+    """The attribute and its type, if it is one string of fixed length."""
+    if h5a.exists(file.id, name.encode()):
+        attribute = h5a.open(file.id, name.encode())
+        kind = attribute.get_type()
+        if isinstance(kind, h5t.TypeStringID) and not kind.is_variable_str() and attribute.shape == ():
+            return attribute, kind
+    return None
+
+
+def _read_attribute(file: h5py.File, name: str) -> bytes:
+    if not (found := _string_attribute(file, name)):
+        return str(file.attrs[name]).encode()
+    found[0].read(text := np.empty((), f"S{found[1].get_size()}"), mtype=found[1])
+    return text.item()
+
+
 def _write_attribute(file: h5py.File, name: str, text: bytes, room: int) -> None:
     """In place if it fits, since these files never use freed space again."""
-    if name in file.attrs and (old := file.attrs.get_id(name)).dtype.kind == "S" and old.shape == ():
-        if old.dtype.itemsize >= len(text):
-            return old.write(np.array(text, old.dtype))
-        old.close()
-    file.attrs[name] = np.array(text, f"S{max(room, len(text))}")
+    if (found := _string_attribute(file, name)) and found[1].get_size() >= len(text):
+        found[0].write(np.array(text, f"S{found[1].get_size()}"), mtype=found[1])
+    else:
+        del found
+        file.attrs[name] = np.array(text, f"S{max(room, len(text))}")
 
 
 def _write_log(file: h5py.File, text: bytes, start: int) -> None:
@@ -207,10 +228,6 @@ def _write_log(file: h5py.File, text: bytes, start: int) -> None:
     text += b"\0"
     log.resize((max(len(log), start + len(text)),))
     log[start : start + len(text)] = np.frombuffer(text, "u1")
-
-
-def _text(value: Any) -> bytes:
-    return value if isinstance(value, bytes) else str(value).encode()
 
 
 def read_catalogue(file: h5py.File) -> Catalogue | None:

@@ -13,34 +13,49 @@ from h5fast._format.index import HEAD_SIZE, Index
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 from h5fast._repair.survey import address_of
+from h5fast._run.streams import Hook
 
 _TYPE, _FILL, _FILTERS = 0x03, 0x05, 0x0B  # messages of a header
 
 
 @contextlib.contextmanager
 def guarded(
-    view: Callable[[], Overlay], content: Overlay, path: str, open_paths: Sequence[str], is_master: bool = False
+    view: Callable[[], Overlay], content: Overlay, path: str, open_paths: Sequence[str], then: Hook | None = None
 ) -> Iterator[h5py.File]:
-    """Give `content` to the user's code. `view` gives the file as it was, and `open_paths` must stay as they are.
+    """Give `content` to the user's code, and `then` to ours. `view` gives the file as it was.
 
-    The catalogue's attributes are put back if they were overwritten, as they are by copying all of another run's.
+    The datasets at `open_paths` must stay as they are. The catalogue's attributes are put back if they were
+    overwritten, as they are by copying all of another run's.
     """
-    own = [PARTS, LOG] if is_master else []
-    with content.editing(path) as file:
-        places = {name: address_of(file, name) for name in (*open_paths, *own)}
-        attributes, links = own_attributes(file, 4), len(file[PARTS]) if is_master else 0
-        yield file
-    with content.open(path, "r+") as file:  # anew, as the block may have closed it
-        if ATTRIBUTE not in file.attrs or (len(file.get(PARTS, ())) if is_master else LOG in file) != links:
-            raise changed(OWN_GROUP if ATTRIBUTE in file.attrs else ATTRIBUTE, "content")
-        if own_attributes(file, 4) != attributes:
+
+    def check(file: h5py.File) -> None:
+        if not (now := own_attributes(file, 2)) or _links(file) != links:
+            raise changed(OWN_GROUP if now else ATTRIBUTE, "content")
+        if now != attributes:
             with view().open(path, "r") as old:
                 restore_attributes(file, own_attributes(old))
         for name, address in places.items():
             if address_of(file, name) != address:
                 raise changed(name, "place")
-    if growing := [LOG] if is_master else open_paths:
+        if then:
+            then(file)
+
+    with content.editing(path) as file:
+        attributes, links = own_attributes(file, 2), _links(file)
+        places = {name: address_of(file, name) for name in (*open_paths, *(() if links is None else (PARTS, LOG)))}
+        yield file
+        if is_checked := bool(file):
+            check(file)
+    if not is_checked:  # the block has closed it
+        with content.open(path, "r+") as file:
+            check(file)
+    if growing := open_paths if links is None else [LOG]:
         _refuse_writes(view(), content, {name: places[name] for name in growing})
+
+
+def _links(file: h5py.File) -> int | None:
+    """How many parts a master has links to; None for another file."""
+    return len(file.get(PARTS, ())) if LOG in file else None
 
 
 def changed(path: str, what: str) -> ValueError:

@@ -153,9 +153,7 @@ class Rolling(Files):
         homes = [stream.home for stream in streams if stream.sink.length]
         homes += [each for each in master.not_shown(part.catalogue) if rows.get(each.paths[-1])] if part else []
         with master.showing(content, homes):
-            with guarded(
-                master.view, content, master.path, [p for each in streams for p in each.columns], True
-            ) as file:
+            with guarded(master.view, content, master.path, [p for each in streams for p in each.columns]) as file:
                 yield file
             for stream in streams:  # a dataset that goes on into the open part has no limit, so it can be resized
                 for path, header in master.headers(content, stream.entry).items():
@@ -170,7 +168,7 @@ class Rolling(Files):
         master = self._master
         if self._finish:
             master.durability, content = master.durability.for_last_steps(), master.view()
-            with master.showing(content, []), guarded(master.view, content, master.path, [], True) as file:
+            with master.showing(content, []), guarded(master.view, content, master.path, []) as file:
                 self._finish(file)
             master.apply_edit(content)
 

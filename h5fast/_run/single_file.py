@@ -39,13 +39,18 @@ class SingleFile(Files):
     @contextlib.contextmanager
     def editing(self, store: RunStore) -> Iterator[h5py.File]:
         content, streams = self._file.view(), list(store.streams.values())
-        with guarded(self._file.view, content, self._path, [p for each in streams for p in each.paths]) as file:
-            yield file
-        with store.exclusively(), contextlib.ExitStack() as stack:
-            store.refuse_unless_paused()
-            with content.open(self._path, "r+") as file:
+        with contextlib.ExitStack() as stack:
+
+            def note(file: h5py.File) -> None:
                 stack.enter_context(self._noted(file, streams, []))
-            self._file.reopen(content, streams)
+
+            with guarded(
+                self._file.view, content, self._path, [p for each in streams for p in each.paths], note
+            ) as file:
+                yield file
+            with store.exclusively():
+                store.refuse_unless_paused()
+                self._file.reopen(content, streams)
 
     @contextlib.contextmanager
     def _noted(self, file: h5py.File, streams: Sequence[OpenStream], added: Sequence[OpenStream]) -> Iterator[None]:

@@ -176,8 +176,9 @@ def test_info_names_a_missing_part(path, tmp_path):
     record(path, range(9), rows_per_file=3)
     (part := tmp_path / "run_000001.h5").unlink()
     assert info(path, status=1)["missing_parts"] == [str(part)]
-    for command in ("info", "recover"):
-        assert "run_000001.h5" in h5fast_command(command, path, status=1)
+    assert "run_000001.h5" in h5fast_command("info", path, status=1)
+    (tmp_path / "run_000002.h5").unlink()  # `recover` needs only the last
+    assert "run_000002.h5" in h5fast_command("recover", path, status=1)
 
 
 def test_info_on_any_file(file, path):

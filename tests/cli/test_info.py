@@ -150,7 +150,7 @@ def test_verify_goes_on_past_damage_of_every_kind(path, tmp_path):
         "d wide": "rows 2 to 3",
         "e filter": "filter 511",
     }
-    expected = {("run.h5", name): text for name, text in (expected | {"f": "lost.h5", "g": "no 'y'"}).items()}
+    expected = {("run.h5", name): text for name, text in (expected | {"f": "lost.h5", "g": "'y' in linked.h5"}).items()}
     expected["linked.h5", "x"] = "rows 0 to 9"
     assert found.keys() == expected.keys() and all(text in found[key] for key, text in expected.items())
 

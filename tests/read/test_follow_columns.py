@@ -163,7 +163,7 @@ def test_links_that_cannot_be_followed(path, tmp_path, monkeypatch):
     assert whole(follow(path, "mixed", columns=["own"])) == whole(follow(path, "fine")) == {"own": [7, 8, 9]}
     with pytest.raises(FileNotFoundError, match=r"lost\.h5"):
         next(follow(path, "lost"))
-    with pytest.raises((OSError, RuntimeError), match="too many links|link to nothing"):
+    with pytest.raises((OSError, RuntimeError), match=r"too many links|link to nothing"):
         next(follow(path, "circle"))
 
 

@@ -143,8 +143,9 @@ def test_other_programs_read_a_master(path):
     code = """
         import xarray
         from nexusformat.nexus import nxload
-        print(xarray.load_dataset(sys.argv[1], engine="netcdf4").y.values, nxload(sys.argv[1])["entry/data/x"][:].nxdata)
-        assert "data:NXgroup" in nxload(sys.argv[1]).tree
+        root = nxload(sys.argv[1])
+        print(xarray.load_dataset(sys.argv[1], engine="netcdf4").y.values, root["entry/data/x"][:].nxdata)
+        assert "data:NXgroup" in root.tree
     """
     assert python(code, path, fresh=True).stdout == "[0. 1. 2.] [0. 1. 2. 3. 4.]\n"
 

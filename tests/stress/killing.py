@@ -24,6 +24,7 @@ import h5py
 import numpy as np
 
 import h5fast
+from h5fast._format.catalogue import read_catalogue
 
 IN_FLIGHT = "killed inside a write"
 GZIP = {"compression": "gzip", "shuffle": True}
@@ -51,6 +52,7 @@ CASES = {
     "rollover by rows": Case({"chunk_rows": 128, **GZIP}, {"rows_per_file": 700}),
     "rollover by bytes": Case({"chunk_rows": 128}, {"bytes_per_file": 100_000}),
     "rollover of Chunks": Case({"chunk_rows": 4, "compression": "gzip"}, {"rows_per_file": 102}, 0, 40, True),
+    "rollover that removes old parts": Case({"chunk_rows": 128}, {"rows_per_file": 150, "keep_files": 2}),
     "episodes": Case({"chunk_rows": 128, **GZIP}, episodes=True),
     "rollover with episodes": Case({"chunk_rows": 128}, {"rows_per_file": 700}, episodes=True),
 }
@@ -186,12 +188,24 @@ def check_rows(path, counters):
     """Plain h5py finds every flushed row, no false one, and equally long columns."""
     with h5py.File(path) as file:
         table, count, slow = (file["entry"][name][()] for name in ("table/values", "table/count", "slow"))
+        removed = [first_row(file, name) for name in ("entry/table", "entry/slow")]
+    ends = removed[0] + len(table), removed[1] + len(slow)
     assert len(table) == len(count), "unequal columns"
-    assert len(table) >= counters[2] and len(slow) >= counters[3], "flushed rows lost"
-    assert len(table) <= counters[0] and len(slow) <= counters[1], "false rows"
-    assert (table == values(0, len(table))).all() and (count == counts(0, len(count))).all(), "false rows"
-    assert (slow == counts(0, len(slow))).all(), "false rows"
-    return len(table), len(slow)
+    assert ends[0] >= counters[2] and ends[1] >= counters[3], "flushed rows lost"
+    assert ends[0] <= counters[0] and ends[1] <= counters[1], "false rows"
+    assert (table == values(removed[0], ends[0])).all() and (count == counts(removed[0], ends[0])).all(), "false rows"
+    assert (slow == counts(removed[1], ends[1])).all(), "false rows"
+    return ends, removed
+
+
+def first_row(file, stream):
+    """How many rows `keep_files` has removed. No part may be left over, and no case keeps fewer than two."""
+    if (catalogue := read_catalogue(file)) is None or catalogue.kind != "master":
+        return 0
+    names = sorted(each.name for each in Path(file.filename).parent.glob("run_*"))
+    assert names == [f"run_{n:06d}.h5" for n in range(catalogue.first, catalogue.mapped)], "a part is left over"
+    assert names or not catalogue.first, "too many parts were removed"
+    return catalogue.streams[stream].bounds_of()[0]
 
 
 def check(path, counters, dump=False):
@@ -200,10 +214,11 @@ def check(path, counters, dump=False):
         assert not counters[2:].any()
         return []
     recovery = h5fast.recover(path)
-    table, slow = check_rows(path, counters)
+    (table, slow), removed = check_rows(path, counters)
     check_episodes(path, counters)
     lengths = {name: rows for name, rows in recovery.rows.items() if name.startswith("entry")}
-    assert lengths == {"entry/table/values": table, "entry/table/count": table, "entry/slow": slow}
+    shown = table - removed[0]
+    assert lengths == {"entry/table/values": shown, "entry/table/count": shown, "entry/slow": slow - removed[1]}
     assert h5fast.recover(path).repairs == []
     assert not [each for each in path.parent.iterdir() if each.name.startswith(".")]
     for each in path.parent.iterdir():

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from stress.killing import first_row
 
 import h5fast
 from h5fast import Column
@@ -45,18 +46,20 @@ def extend(appender, stream, columns, count, salt):
     appender.extend({name: rows(stream + name, each, start, start + count, salt) for name, each in columns.items()})
 
 
-def true_length(file, stream, columns, salt, resumed_at=None):
-    """The length of a stream, whose columns must be equally long and hold only true rows."""
+def true_length(file, stream, columns, salt, resumed_at=None, first=0):
+    """The length of a stream, whose columns must be equally long and hold only true rows from `first` on."""
     group = file[stream]
     (length,) = {len(group[f"{name}_index" if column.ragged else name]) for name, column in columns.items()}
+    length += first
     old = length if resumed_at is None else resumed_at
     for name, column in columns.items():
         parts = rows(stream + name, column, 0, old, salt), rows(stream + name, column, old, length, salt + RESUMED)
         if column.ragged:
             each = [np.frombuffer(row.encode(), "u1") if isinstance(row, str) else row for row in parts[0] + parts[1]]
-            assert np.array_equal(group[f"{name}_index"], np.cumsum([len(row) for row in each])), f"{stream}: index"
-            parts = [np.zeros(0), *each]
-        assert np.array_equal(group[name][()], np.concatenate(parts)), f"false rows in {stream}/{name}"
+            ends = np.cumsum([len(row) for row in each])[first:]
+            assert np.array_equal(group[f"{name}_index"], ends), f"{stream}: index"
+        true = np.concatenate([np.zeros(0), *each[first:]]) if column.ragged else np.concatenate(parts)[first:]
+        assert np.array_equal(group[name][()], true), f"false rows in {stream}/{name}"
     return length
 
 
@@ -110,6 +113,7 @@ class Run:
     steps: int = 24  # in each life
     episodes: bool = False
     as_on_windows: bool = False
+    has_large_master: bool = False  # which is edited in place
 
     def columns(self, stream):
         return self.streams.get(stream, EPISODE)
@@ -121,6 +125,8 @@ class Run:
         is_safe = options["sync_interval"] is not None
         promise({"closed": None} if is_safe else {"closed": None, "safe": False})
         held = set()
+        if self.has_large_master:
+            h5fast._parts.master.LARGE_BYTES = 0
         if self.as_on_windows:
             refuse_as_windows_does(held)
         if life.end == "recover":
@@ -189,7 +195,8 @@ class Run:
             generation, edits = int(file.attrs["generation"]), count_of_notes(file)
             names = [*self.streams, *(name for name in file if name.startswith("episode"))]
             at = resumed_at or {}
-            lengths = {name: true_length(file, name, self.columns(name), generation, at.get(name)) for name in names}
+            firsts = {name: first_row(file, name) if "keep_files" in self.options else 0 for name in names}
+            lengths = {n: true_length(file, n, self.columns(n), generation, at.get(n), firsts[n]) for n in names}
             return generation, edits, lengths, file["table/time"].is_virtual if "table" in file else None
 
     def check(self, folder, promised):
@@ -248,11 +255,13 @@ class Shards:
     def write(self, folder, number, options, dice, promise):
         generation = generation_at(self.lives, number)
         os.chdir(folder)
-        with self._writer("w" if self.lives[number].replaces else "a") as shards:
-            promise({"safe": True, "generation": generation})
-            for _ in range(4):
-                extend(shards, "/", self.columns, dice.randint(20, 40), generation)
+        shards = self._writer("w" if self.lives[number].replaces else "a")
+        promise({"safe": True, "generation": generation})
+        for _ in range(4):
+            extend(shards, "/", self.columns, dice.randint(20, 40), generation)
+        shards.flush()
         promise({f"rows {generation}": len(shards)})
+        _unclosed.append(shards) if self.lives[number].end == "kill" else shards.close()
 
     def _listed(self):
         """The rows of the listed shards, as one file would have them."""
@@ -306,6 +315,10 @@ CASES = {
     "rollover": Run(PLAIN | EVENTS, [Life(), KILLED, RECOVERED], ROLLING, steps=10),
     "rollover into an empty part": Run(PLAIN, [Life("empty part", {"finish": None})], ROLLING, steps=3),
     "rollover with episodes": Run(GZIP, [KILLED, Life()], ROLLING, episodes=True, steps=13),
+    "rollover with a large master": Run(
+        PLAIN, [Life("kill in an edit"), Life()], ROLLING, 40, 13, True, has_large_master=True
+    ),
+    "rollover that removes old parts": Run(PLAIN | EVENTS, [KILLED, Life()], ROLLING | {"keep_files": 2}, 100, 9),
     "a held master on Windows": Run(PLAIN, options=ROLLING, episodes=True, steps=13, as_on_windows=True),
     "replaced on Windows": Run(PLAIN, [Life(), Life(replaces=True)], steps=6, as_on_windows=True),
     "replaced": Run(PLAIN, [Life(options=ROLLING), Life(replaces=True), Life(options=ROLLING, replaces=True)], steps=8),
@@ -314,6 +327,6 @@ CASES = {
     "never synced, then resumed": Run(GZIP, [NEVER_SYNCED, Life()], steps=8),
     "never synced, then resumed, rollover": Run(PLAIN, [NEVER_SYNCED, Life()], ROLLING, steps=10),
     "never synced, then recovered": Run(GZIP, [Life("kill", UNSYNCED, calls_sync=False), RECOVERED], steps=8),
-    "shards": Shards([Life(), Life(replaces=True), Life()]),
+    "shards": Shards([KILLED, Life(), KILLED, Life(replaces=True), Life()]),
     "stitch": Stitched(),
 }
