@@ -99,7 +99,13 @@ def _rebuilt(file: h5py.File, old: Entry, name: str, paths: dict[str, str], repl
     replaced = replaced + [path for path in entry.ragged if path not in ragged and path not in replaced]
     entry = replace(entry, ragged=ragged)
     entry.replaced = [path for path in entry.paths if path in replaced]
-    return entry
+    is_same = (entry.paths, entry.ragged, entry.replaced, entry.origins) == (
+        old.paths,
+        old.ragged,
+        old.replaced,
+        old.origins,
+    )
+    return old if is_same and name == old.name else entry
 
 
 def _fits(values: h5py.Dataset, index: h5py.Dataset, start: int) -> bool:

@@ -27,7 +27,7 @@ from h5fast._repair.survey import Survey, address_of, survey
 from h5fast._run.limits import Limits
 from h5fast._run.live_file import LiveFile
 from h5fast._run.open_stream import OpenStream
-from h5fast._run.rolling import Rolling, find_in_part, make_in_master, place
+from h5fast._run.rolling import Rolling, check_in_part, make_in_master, place
 from h5fast._run.single_file import SingleFile
 from h5fast._run.store import RunStore
 from h5fast._run.streams import History, Hook, new_file
@@ -180,7 +180,7 @@ def _resume_rolling(request: Request, lock: Lock, found: Survey, undo: ExitStack
         with open_to_read(last_path) as opened:
             last = survey(opened.fileno(), last_path)
             with last.plan.overlay.open(last_path, "r") as file:
-                there = [stream for stream in streams if last.catalogue and find_in_part(stream, file, last.catalogue)]
+                there = [stream for stream in streams if last.catalogue and check_in_part(stream, file, last.catalogue)]
                 _refuse_unless_growing(last, file, there)
     refuse_foreign_parts(path, catalogue, max(parts.count, catalogue.begun) if parts.missing else parts.count)
     found.plan.apply(lock, durability)

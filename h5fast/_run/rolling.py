@@ -40,20 +40,24 @@ class Rolling(Files):
         self.part: LiveFile | None = None
         self._master, self._template, self._keep, self._finish = master, template, keep, finish
         self._has_empty_part = self._has_warned = False
+        with self._blank_part().open(master.path, "r") as file:
+            self._in_template = load_catalogue(file) or Catalogue("part")
+
+    def _blank_part(self) -> Overlay:
+        content = Overlay()
+        content.put(0, self._template)
+        return content
 
     # Parts
 
     def begin(self, streams: Sequence[OpenStream]) -> OpenFile:
-        master, content = self._master, Overlay()
+        master, content = self._master, self._blank_part()
         if (count := master.count + 1 - master.first) >= MANY_PARTS and not (self._has_warned or self._keep):
             self._has_warned = True
             warn_of_many_parts(master.path, count)
-        content.put(0, self._template)
+        homes = [replace(each, bounds=self._starts(each)) for each in self._in_template.entries.values()]
+        catalogue = Catalogue.of("part", homes, run=master.catalogue.run, began=time.time())
         with content.open(master.path, "r+") as file:
-            catalogue = load_catalogue(file)
-            assert catalogue
-            catalogue.began = time.time()
-            catalogue.put([replace(each, bounds=self._starts(each)) for each in catalogue.entries.values()])
             for stream in streams:
                 dropped = place(stream, file, catalogue, {}, streams)
                 catalogue.put([stream.home], dropped)
@@ -130,11 +134,15 @@ class Rolling(Files):
             if is_new := not stream.find(file, master.catalogue):
                 store.history.fit(stream)
                 make_in_master(file, stream)
+        if stream.entry.id in self._in_template.entries:
+            with self._blank_part().open(master.path, "r") as file:
+                check_in_part(stream, file, self._in_template)
         stream.follow_on()
         with contextlib.ExitStack() as stack:
             if part := self.part:
                 content = part.view()
                 with content.editing(part.lock.path) as file:
+                    check_in_part(stream, file, part.catalogue)
                     dropped = place(stream, file, part.catalogue, part.rows, streams)
                     stack.enter_context(part.catalogue.tentatively([stream.home], dropped))
                     if dropped:
@@ -183,13 +191,19 @@ def make_in_master(file: h5py.File, stream: OpenStream) -> None:
     stream.entry.put_stamps(file)
 
 
-def find_in_part(stream: OpenStream, file: h5py.File, part: Catalogue) -> bool:
+def _find_in_part(stream: OpenStream, part: Catalogue) -> bool:
     """Whether a part holds `stream`, which then has its `home` there. An edit may have deleted some of its columns."""
     if home := part.entries.get(stream.entry.id):
         kept = {path: path for path in home.paths if home.origin(path) in stream.entry.path_of}
         stream.home = home.moved(home.name, kept)
-        stream.match(file)
     return home is not None
+
+
+def check_in_part(stream: OpenStream, file: h5py.File, part: Catalogue) -> bool:
+    """Whether the part `file` holds `stream`. Refuses one that differs."""
+    if is_there := _find_in_part(stream, part):
+        stream.match(file)
+    return is_there
 
 
 def place(
@@ -200,7 +214,7 @@ def place(
     A part is never edited, so it may hold, under this stream's name, one that the master has since deleted or renamed.
     """
     entry, gone = stream.entry, []
-    if find_in_part(stream, file, part):
+    if _find_in_part(stream, part):
         stream.home.bounds = entry.in_part().bounds
     else:
         stream.home = entry.in_part()

@@ -53,6 +53,7 @@ def test_format_2(tmp_path, state):
     with h5py.File(path) as file:
         assert ("end" in file.attrs) == (state in ("closed", "killed in an edit", "rolled"))
     with h5fast.Recorder(path, STREAMS | {"e": EVENTS}, "a", rows_per_file=20 if "rolled" in state else None) as run:
+        assert len(run["t"]) == len(run["e"]) == length
         run["t"].extend(np.arange(2 * length, 140).reshape(-1, 2), range(length, 70))
         run["e"].extend(events(length, 70))
     same(read(path, "t/a"), np.arange(140).reshape(70, 2))
