@@ -24,7 +24,7 @@ from h5fast._os import device
 from h5fast._os.files import is_at, open_to_read
 from h5fast._os.locks import busy, is_live
 from h5fast._read.reading import Reader
-from h5fast._read.state import refuse_live, state_of
+from h5fast._read.state import state_of, take_over
 
 _H5PY_FILE = h5py.File  # taken now, as a program may go on to replace it by ours
 _H5PY_INIT, _H5PY_CLOSE = h5py.File.__init__, h5py.File.close
@@ -98,7 +98,7 @@ class CommittingFile(h5py.File):
         fsync: bool,
     ) -> None:
         if mode == "w" and os.path.isfile(path):  # a writer in SWMR mode holds no lock, and "w" reads no flags
-            refuse_live(os.fsdecode(path))
+            take_over(os.fsdecode(path))
         with adopting(path):
             self._open(path, mode, args, options)
         commits = Commits.of(self._id)

@@ -54,9 +54,13 @@ class Master:
 
     def _note_streams(self, file: h5py.File, entries: Iterable[Entry]) -> None:
         for entry in entries:
-            self._addresses |= {entry.stamp(path): address_of(file, path) or 0 for path in entry.paths}
+            self.note_addresses(file, entry)
             for number in entry.parts:
                 self._streams_in.setdefault(number, []).append(entry.id)
+
+    def note_addresses(self, file: h5py.File, entry: Entry) -> None:
+        """Call this again for a stream that goes on, as an edit may have put a copy of it in its place."""
+        self._addresses |= {entry.stamp(path): address_of(file, path) or 0 for path in entry.paths}
 
     def part_path(self, number: int) -> str:
         return part_path(self.path, self.catalogue, number)
@@ -189,7 +193,7 @@ class Master:
             with draft.or_drop():
                 draft.publish(self.durability, replace=is_ours, master=True, may_park=True)
             self.lock, old = draft, self.lock
-            if old.withheld:
+            if old.withheld and is_ours:
                 draft.withheld, old.withheld = old.withheld, 0
                 draft.protect()
             old.release()
@@ -208,11 +212,14 @@ class Master:
         if found.missing:
             raise missing_parts(self.path, found.missing)
         self.count, self._stale = found.count, set(found.unlisted)
+        removed = []
         if found.is_renamed or not self.is_current(self.count, is_open=False):
             self.sync_parts(self.catalogue.mapped)
+            removed = self.remove_old_parts()
             self.renew(relink=found.is_renamed)
             repairs.append(f"Rewrote the master, which now shows {self.count - self.first} parts.")
-        return repairs + [f"Removed {os.path.basename(path)}, which the run no longer needs." for path in self.sweep()]
+        removed += self.sweep()
+        return repairs + [f"Removed {os.path.basename(path)}, which the run no longer needs." for path in removed]
 
     def renew(self, relink: bool = False) -> None:
         """Publish the closed run. A master from before format 3 has no stamps and no links, so it is copied."""
@@ -223,7 +230,8 @@ class Master:
             content, relink = Overlay(), True
             content.put(0, image)
             with content.open(self.path, "r") as file:
-                self._addresses |= {e.stamp(p): address_of(file, p) or 0 for p, e in self.catalogue.owners.items()}
+                for entry in self.catalogue.entries.values():
+                    self.note_addresses(file, entry)
             self._stale = set(self.catalogue.entries)
         if relink:
             self._linked = range(self.first, self.first)
@@ -243,7 +251,7 @@ class Master:
             remove(path)
         if remove_draft(self.part_path(self.count)) or stale:
             self.durability.sync_name(self.path)
-        return stale + self.remove_old_parts()
+        return stale
 
     def remove_old_parts(self) -> list[str]:
         """Remove those that the master has just stopped showing, and return their paths."""

@@ -41,7 +41,7 @@ def master_image(
     others = (
         [name for name in virtual_names(model) if name not in joined] if parts and (folder or PARTS in model) else []
     )
-    relayed = [name for name in others if folder or _reads_parts(model[name])]
+    relayed = [name for name in others if folder or reads_parts(model[name])]
 
     def make(name: str) -> h5py.Dataset:
         if own and name in own:
@@ -66,7 +66,7 @@ def master_image(
     return overlay.image()
 
 
-def _reads_parts(dataset: h5py.Dataset) -> bool:
+def reads_parts(dataset: h5py.Dataset) -> bool:
     creation = dataset.id.get_create_plist()
     return bool(creation.get_virtual_count()) and creation.get_virtual_dsetname(0).startswith(f"/{PARTS}/")
 

@@ -18,10 +18,11 @@ from h5fast._os.locks import Lock, claim
 from h5fast._parts.inventory import examine_parts, refuse_copy, refuse_foreign_parts, remove_parts, replaced_runs
 from h5fast._parts.master import Master
 from h5fast._parts.tree import copy_tree
-from h5fast._parts.virtual import master_image
+from h5fast._parts.virtual import master_image, reads_parts
 from h5fast._read.part_names import refuse_long_name, split_name
 from h5fast._read.parts import part_path
 from h5fast._read.reading import Reader
+from h5fast._read.sources import virtual_names
 from h5fast._read.state import lock_unless_live, refuse_live, take_over
 from h5fast._repair.survey import Survey, address_of, survey
 from h5fast._run.limits import Limits
@@ -193,6 +194,7 @@ def _resume_rolling(request: Request, lock: Lock, found: Survey, undo: ExitStack
     history = _history(catalogue, parts.rows(found), streams)
     content = master.view()
     with content.open(path, "r+") as file:
+        is_shared = any(reads_parts(file[name]) for name in virtual_names(file) if name not in catalogue.owners)
         for stream in new:
             history.fit(stream)
             make_in_master(file, stream)
@@ -201,8 +203,8 @@ def _resume_rolling(request: Request, lock: Lock, found: Survey, undo: ExitStack
     files = Rolling(
         master, _template(last_path if has_last else path, catalogue, streams), request.keep_files, request.finish
     )
-    # A part that is linked from elsewhere may belong to a copy of the run too.
-    if goes_on := has_last and not os.path.islink(last_path) and os.stat(last_path).st_nlink <= 1:
+    # The last part must stay as it is if the user's copy of a virtual dataset shows it, or perhaps a copy of the run.
+    if goes_on := has_last and not (is_shared or os.path.islink(last_path) or os.stat(last_path).st_nlink > 1):
         part_lock = undo.enter_context(lock_unless_live(last_path, writer=True))
         master.keep_parts(master.first, master.count - 1)
     for stream in streams:

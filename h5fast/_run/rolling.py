@@ -134,6 +134,7 @@ class Rolling(Files):
             if is_new := not stream.find(file, master.catalogue):
                 store.history.fit(stream)
                 make_in_master(file, stream)
+            master.note_addresses(file, stream.entry)
         if stream.entry.id in self._in_template.entries:
             with self._blank_part().open(master.path, "r") as file:
                 check_in_part(stream, file, self._in_template)

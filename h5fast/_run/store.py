@@ -234,7 +234,7 @@ class RunStore(Store):
             self._close_part()
         streams = list(self.streams.values())
         if self.file is None:
-            self.limits.began = time.time()
+            self.limits.began, self._is_closing = time.time(), False
             self.use(file := self.files.begin(streams))
             file.attach(streams)
         else:

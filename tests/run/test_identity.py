@@ -98,6 +98,20 @@ def test_a_column_that_was_corrected_in_the_master_is_kept(path, tmp_path):
     same(read(path, "t/a"), range(5))
 
 
+def test_copies_of_a_stream_within_the_master(path):
+    with Recorder(path, rows_per_file=4, **QUICK) as run:
+        episode(run, "t", range(6))
+        with run.edit() as file:
+            file.copy("t", "u")
+            del file["t"]
+        episode(run, "u", range(6, 9))
+    with h5py.File(path, "r+") as file:
+        file.copy("u", "backup")
+    with Recorder(path, mode="a", rows_per_file=4, **QUICK) as run:
+        episode(run, "u", [9])
+    assert (read(path, "backup/a").tolist(), read(path, "u/a").tolist()) == ([*range(9)], [*range(10)])
+
+
 def test_copied_and_renamed_masters(path, tmp_path):
     record(path, range(5), rows_per_file=2)
     copy = shutil.copy(path, tmp_path / "copy.h5")
