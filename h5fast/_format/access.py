@@ -3,18 +3,14 @@
 import h5py
 from h5py import h5f, h5p
 
-from h5fast._core import PAGE
 
-
-def access_list(libver: int = h5f.LIBVER_V110, compact: bool = True) -> h5p.PropFAID:
+def access_list(libver: int = h5f.LIBVER_V110) -> h5p.PropFAID:
     """How h5fast opens the files that it owns: in a format that HDF5 1.10 reads, or an older one."""
     access = h5p.create(h5p.FILE_ACCESS)
     access.set_libver_bounds(libver, h5f.LIBVER_V18 if libver == h5f.LIBVER_EARLIEST else libver)
     if libver == h5f.LIBVER_V110:
-        # A kill can tear a write only at a page boundary. This keeps every block of metadata that
-        # fits in a page within one; with `compact`, every block that fits in a sector.
-        access.set_alignment(200, 512 if compact else PAGE)
-        access.set_meta_block_size(512 if compact else 2048)
+        # A kill can tear a write only at a page boundary. This keeps a dataset's header within a page, as a rule.
+        access.set_alignment(200, 512)
     access.set_file_locking(False, True)  # or any reader could keep the writer out
     metadata_slots, slots, _, policy = access.get_cache()
     access.set_cache(metadata_slots, slots, 0, policy)

@@ -9,7 +9,7 @@ from typing import cast
 
 from h5py import h5d, h5f
 
-from h5fast._core import LiveSlab, Progress, Slab, Space, TailSlab, open_in_swmr, refuse_after_failure
+from h5fast._core import PAGE, LiveSlab, Progress, Slab, Space, TailSlab, open_in_swmr, refuse_after_failure
 from h5fast._errors import FileBusyError
 from h5fast._format.access import access_list
 from h5fast._format.catalogue import Catalogue
@@ -71,12 +71,12 @@ class LiveFile(OpenFile):
         self.reopen(self.view(), streams)
 
     def _open(self, streams: Sequence[OpenStream]) -> None:
-        # Beside small chunks, the gaps up to whole pages would be most of the file. But then a kill can tear more of
-        # the index, and only checkpoints can mend the entry of a filtered chunk.
+        # Keep each block of the index that fits in a page within one, so that a kill cannot tear it. Beside small chunks
+        # those gaps would be most of the file, so there a sector must do, if a torn entry of a chunk can be mended.
         is_mendable = self._checkpoints or not any(each.filters for s in streams for each in s.layouts.values())
-        access = access_list(compact=bool(is_mendable) and all(stream.is_short for stream in streams))
-        if not self.align:
-            access.set_alignment(1, 1)
+        is_compact = is_mendable and all(stream.is_short for stream in streams)
+        access = access_list()
+        access.set_alignment(*((1, 1) if not self.align else (1, 512) if is_compact else (200, PAGE)))
         self._space = Space(self.lock.fd, self.lock.path)
         self._handle = open_in_swmr(os.fsencode(self.lock.path), access)
 

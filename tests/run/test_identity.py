@@ -204,7 +204,7 @@ def test_short_episodes_take_little_space(path, rolling, log):
         for n in range(20):
             with run.add(f"episode_{n}", dict.fromkeys("abcde", Column())) as added:
                 added.extend(*[np.arange(50)] * 5)
-    assert sum(each.stat().st_size for each in path.parent.iterdir()) / 20 < (80_000 if log else 50_000)
+    assert sum(each.stat().st_size for each in path.parent.iterdir()) / 20 < (90_000 if log else 55_000)
 
 
 @ROLLING
