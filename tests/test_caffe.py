@@ -6,7 +6,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from support import FASHION, example, need, read, same, snapshot
+from support import FASHION, example, need, python, read, same, snapshot
+from systems import KILLED
 
 import h5fast
 from h5fast import Column
@@ -61,6 +62,24 @@ def test_modes():
     Path("mydata/train_000007.h5").write_text("mine")
     with pytest.raises(FileExistsError, match="train_000007"):
         write(0, 1, "w")
+
+
+@pytest.mark.parametrize("mode", "aw")
+@pytest.mark.parametrize("sync_interval", [1.0, None])
+def test_the_flushed_rows_of_a_killed_writer_are_listed_unless_it_is_replaced(mode, sync_interval):
+    code = f"""
+        os.chdir(sys.argv[1])
+        columns = dict(data=h5fast.Column((512, 1, 1), "f4"), label=h5fast.Column((), "f4"))
+        shards = h5fast.caffe.ShardWriter("mydata/train.txt", columns, rows_per_file=4, sync_interval={sync_interval})
+        shards.extend(data=np.ones((6, 512)), label=range(6)), shards.flush()
+        os.kill(os.getpid(), 9)
+    """
+    python(code, os.getcwd(), status=KILLED)
+    write(6, 10, mode, rows_per_file=4)
+    write(10 if mode == "a" else 4, 10 if mode == "a" else 4, "a")
+    expected = [[0, 1, 2, 3], [4, 5]] * (mode == "a") + [[6, 7, 8, 9]]
+    assert [read(shard, "label").tolist() for shard in listed()] == expected
+    assert len(os.listdir("mydata")) == 1 + len(expected)
 
 
 def test_one_writer():

@@ -96,7 +96,7 @@ def objects(file: h5py.File, catalogue: Catalogue | None, problems: Problems) ->
     while pending:
         parent, link, name = pending.pop()
         with problems.noting(file.filename, name):
-            if catalogue and is_own(name):
+            if catalogue and is_own(name) and name not in streams:
                 continue
             if (member := parent[link]) in seen:
                 continue

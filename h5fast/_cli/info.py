@@ -80,17 +80,18 @@ def _state(found: list[Contents], missing: list[str], problems: Problems) -> str
 def _totals(main: Contents, found: list[Contents]) -> dict[str, dict[str, Any]]:
     """The datasets of `main`, with the storage of the parts, and the rows that a master does not show yet."""
     datasets = {name: dict(facts) for name, facts in main.datasets.items()}
-    unshown = (
-        set(main.sources[main.catalogue.mapped - main.catalogue.first :])
-        if main.catalogue and main.catalogue.kind == "master"
-        else set()
-    )
+    run = main.catalogue if main.catalogue and main.catalogue.kind == "master" else None
+    unshown = set(main.sources[run.mapped - run.first :] if run else ())
+    names = {entry.stamp(path): path for path, entry in run.owners.items()} if run else {}
     for part in found[1:]:
+        owners = part.catalogue.owners if part.catalogue else {}
         for name, facts in part.datasets.items():
+            if run:  # the master may have deleted or renamed what its parts hold
+                name = names.get(owners[name].stamp(name), "") if name in owners else ""
             if (total := datasets.get(name)) and total["virtual"] and not facts["virtual"]:
                 total["stored_bytes"] += facts["stored_bytes"]
                 total["filters"] = facts["filters"]
-                if part.path in unshown and part.catalogue and name in part.catalogue.owners:
+                if part.path in unshown:
                     total["rows"] += facts["rows"]
                     total["bytes"] += facts["bytes"]
     return datasets

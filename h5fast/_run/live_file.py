@@ -71,7 +71,7 @@ class LiveFile(OpenFile):
         self.reopen(self.view(), streams)
 
     def _open(self, streams: Sequence[OpenStream]) -> None:
-        # Keep each block of the index that fits in a page within one, so that a kill cannot tear it. Beside small chunks
+        # Keep each block of the index that fits in a page within one, so that no kill can tear it. Beside small chunks
         # those gaps would be most of the file, so there a sector must do, if a torn entry of a chunk can be mended.
         is_mendable = self._checkpoints or not any(each.filters for s in streams for each in s.layouts.values())
         is_compact = is_mendable and all(stream.is_short for stream in streams)

@@ -123,10 +123,10 @@ def _resume(request: Request, lock: Lock, undo: ExitStack) -> RunStore:
         raise ValueError(f"{path} is {'one part of a run' if catalogue.kind == 'part' else 'stitched'}, not a run")
     if (catalogue.kind == "master") != request.rolls:
         raise ValueError(f"{path} was begun with{'out' * request.rolls} {ROLLOVER_OPTIONS}, and must go on so")
-    if request.rolls:
-        return _resume_rolling(request, lock, found, undo)
     if not found.superblock.is_modern:
         raise ValueError(f"{path} is in a format from before SWMR, which a Recorder needs; {_ADVICE}")
+    if request.rolls:
+        return _resume_rolling(request, lock, found, undo)
     with found.plan.overlay.open(path, "r") as file:
         new = [stream for stream in streams if not stream.find(file, catalogue)]
         _refuse_unless_growing(found, file, [stream for stream in streams if stream not in new])

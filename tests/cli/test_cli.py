@@ -172,6 +172,13 @@ def test_info_and_recover(path, rolling):
     assert head.startswith(f"{path}: closed") and row.split()[:6] == ["x", "100", "()", "int64", "800", "B"]
 
 
+def test_record_keeps_only_the_newest_parts(path):
+    flags = ["--rows-per-file", "2", "--seconds-per-file", "1e9", "--keep-files", "2"]
+    h5fast_command("record", path, *FRAMES, *flags, data=frames(7).tobytes())
+    same(read(path), frames(7)[4:])
+    assert len(info(path)["parts"]) == 2
+
+
 def test_info_names_a_missing_part(path, tmp_path):
     record(path, range(9), rows_per_file=3)
     (part := tmp_path / "run_000001.h5").unlink()

@@ -61,3 +61,25 @@ def test_format_2(tmp_path, state):
     for name, expected in events(0, 70).items():
         found = [row for batch in batches for row in batch[name]]
         assert [row.tolist() if name == "hits" else row for row in found] == list(expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*filter extracted tar")
+@pytest.mark.parametrize("state", ["closed", "killed", "killed in an edit", "rolled", "rolled and killed"])
+def test_format_3(tmp_path, state):
+    """An edit has given "e" its name, which a stream had that it deleted. `keep_files` has removed 20 rows."""
+    shutil.unpack_archive(Path(__file__).with_name("format-3.tar.xz"), tmp_path)
+    path, first = tmp_path / state / "run.h5", 20 if "rolled" in state else 0
+    recovery = h5fast.recover(path)
+    assert recovery.rows["t/a"] == recovery.rows["t/b"] == 50 - first and recovery.rows["e/hits_index"] == 50
+    assert bool(recovery.repairs) == ("killed" in state)
+    with h5py.File(path) as file:
+        assert ("end" in file.attrs) == (not state.endswith("killed"))
+    with h5fast.Recorder(path, STREAMS, "a", rows_per_file=20 if "rolled" in state else None) as run:
+        assert len(run["t"]) == len(run.add("e")) == 50
+        run["t"].extend(np.arange(100, 140).reshape(-1, 2), range(50, 70))
+        run["e"].extend(events(50, 70))
+    same(read(path, "t/a"), np.arange(140).reshape(70, 2)[first:])
+    batches = list(h5fast.follow(path, "e"))
+    for name, expected in events(0, 70).items():
+        found = [row for batch in batches for row in batch[name]]
+        assert [row.tolist() if name == "hits" else row for row in found] == list(expected)

@@ -5,6 +5,7 @@ import re
 import h5py
 import numpy as np
 import pytest
+from cli.commands import info
 from repair.images import PAGE, blocks_of
 from support import background, dumped, python, read, same, snapshot
 from systems import KILLED
@@ -300,3 +301,21 @@ def test_a_kill_between_two_blocks_of_the_index(path, options, first):
     with h5fast.Recorder(path, {"x": column}, "a") as run:
         run["x"].extend(rows[first:])
     same(read(path), rows)
+
+
+def test_a_file_that_commits_is_busy_while_it_lives_and_sound_once_it_is_killed(path):
+    code = """
+        file = h5fast.File(sys.argv[1], "w", flush_interval=None)
+        file.create_dataset("x", data=np.arange(5), maxshape=(None,))
+        file.flush()
+        file["x"].append(5)
+        print(flush=True), input()
+    """
+    with background(code, path):
+        with pytest.raises(h5fast.FileBusyError):
+            h5fast.recover(path)
+        live = info(path)
+        assert h5fast.follow(path, "x").poll().tolist() == [*range(5)]
+    assert (live["state"], live["datasets"]["x"]["rows"], info(path)["state"]) == ("live", 5, "closed")
+    assert h5fast.recover(path) == h5fast.Recovery({"x": 5}, [])
+    assert [rows.tolist() for rows in h5fast.follow(path, "x", timeout=10)] == [[*range(5)]]

@@ -29,6 +29,7 @@ class Stream:
 
     rows: dict
     corrected: set = field(default_factory=set)
+    renamed: bool = False  # then nothing but its own datasets says that it is a stream
     followers: list = field(default_factory=list)
 
     def columns(self):
@@ -131,13 +132,15 @@ class Life:
         elif action == "rename" and free and stream.rows.keys() - stream.corrected:  # or it is the user's own by now
             file.require_group("g")
             file.move(name, free)
-            self.streams[free] = self.streams.pop(name)
-        elif action == "correct" and key != "t":
+            self.streams[free], stream.renamed = self.streams.pop(name), True
+        elif (
+            action == "correct" and key != "t" and (stream.rows.keys() - {key, *stream.corrected} or not stream.renamed)
+        ):
             del file[path]
             stream.rows[key] = [-n for n in stream.rows[key]]
             stream.corrected.add(key)
             file[path] = np.array(stream.rows[key], "i8")
-        elif action == "drop" and key == "z":
+        elif action == "drop" and key == "z" and not stream.corrected >= {"n"}:
             del file[path], stream.rows[key]
             stream.corrected.discard(key)
         if action != "rename":
@@ -163,6 +166,7 @@ class Life:
     def follow(self):
         """Followers that go on through renames, and never into another stream."""
         self.run.flush()
+        self.check_info(self.path, verify=False)
         for follower in self.ended:
             with pytest.raises(h5fast.WriterLostError, match="deleted or replaced"):
                 follower.poll()
@@ -221,22 +225,28 @@ class Life:
         for name, stream in self.streams.items():
             assert {key: column_in(file, f"{name}/{key or ''}".rstrip("/"), key) for key in stream.rows} == stream.rows
 
-    def check(self, path):
-        lengths = {
+    def lengths(self):
+        return {
             f"{name}/{key or ''}".rstrip("/") + "_index" * (key == "t"): len(stream)
             for name, stream in self.streams.items()
             for key in stream.rows
         }
-        assert {name: rows for name, rows in h5fast.recover(path).rows.items() if not name.endswith("/t")} == lengths
+
+    def check(self, path):
+        recovered = h5fast.recover(path).rows
+        assert {name: rows for name, rows in recovered.items() if not name.endswith("/t")} == self.lengths()
         for opener in (h5py.File, h5fast.File):
             with opener(path) as file:
                 self.check_file(file)
         for name, stream in self.streams.items():
             with h5fast.follow(path, name, timeout=10) as follower:
                 assert drained(follower, stream.rows, len(stream)) == stream.rows and not list(follower)
-        assert info(argparse.Namespace(path=str(path), json=True, verify=True)) == 0
+        self.check_info(path, verify=True)
+
+    def check_info(self, path, verify):
+        assert info(argparse.Namespace(path=str(path), json=True, verify=verify)) == 0
         shown = json.loads(self.capsys.readouterr().out)["datasets"]
-        assert {name: facts["rows"] for name, facts in shown.items() if not name.endswith("/t")} == lengths
+        assert {name: facts["rows"] for name, facts in shown.items() if not name.endswith("/t")} == self.lengths()
 
     def live(self):
         steps = {self.add: 6, self.extend: 10, self.close_stream: 5, self.edit: 6, self.follow: 3, self.reopen: 2}

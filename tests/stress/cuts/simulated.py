@@ -9,6 +9,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import sys
 from collections import Counter
 from pathlib import Path
@@ -142,6 +143,7 @@ def syncs_that_are_not_missed(scratch, sites, rounds=40):
                 # A lost sync matters most just before the next one ends, and once the writer has promised more.
                 last = [at for at in points if at + 1 not in points or events[at - 1].kind == PROMISE]
                 cuts = Counter(dice.choice(pool) for pool in (last, last, points))
+                signal.setitimer(signal.ITIMER_VIRTUAL, 4)  # HDF5 reads some damaged heaps for ever
                 check_images(case, events, cuts, 512, scratch / "image", dice)
 
         if not _is_unsound(check):
