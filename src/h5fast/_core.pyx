@@ -47,6 +47,7 @@ include "sys/system.pxi"
 include "sys/hdf5_api.pxi"
 include "sys/hdf5.pxi"
 include "sys/waiting.pxi"
+include "sys/teardown.pxi"
 
 # The file driver: commits, and views of a file
 include "driver/driver.pxi"

@@ -218,11 +218,10 @@ def test_a_forked_child_cannot_harm_the_file(path, ending):
         wait, go = os.pipe()
         if not os.fork():
             os.read(wait, 1)
-            with pytest.raises(OSError, match="forked child"):
-                file.attrs["child"] = 1
-            h5py.AttributeManager(file["/"])["child"] = 1
-            with pytest.raises(OSError, match="forked child"):
-                file.flush()
+            h5py.AttributeManager(file["/"])["child"] = 1  # h5py's own call, which nothing refuses
+            for step in (file.flush, lambda: x.resize((5,)), lambda: file.attrs.__setitem__("a", 1)):
+                with pytest.raises(OSError, match="forked child"):
+                    step()
             {ending}
         x.resize((2 * 10**5,))
         x[:] = np.arange(2 * 10**5)

@@ -129,6 +129,7 @@ def find_driver_interface(version=h5py.version.hdf5_version_tuple):
                 'make a file crash-safe; pass driver="sec2" to open a File without that, or update h5fast'
             )
         h5.H5Iinc_ref(access.id)  # the driver keeps it
+        guard_teardown()
 
 
 include "overlay.pxi"
