@@ -1,4 +1,7 @@
-"""A write that really fails inside HDF5 never ends in a flush that succeeds over lost rows."""
+"""A write that really fails inside HDF5 never ends in a flush that succeeds over lost rows.
+
+HDF5 sees such failures only in files that are not crash-safe. tests/file/test_commits.py has the others.
+"""
 
 import sys
 
@@ -21,7 +24,7 @@ EACH_WRITE = """
             step()
 
     def write(path, passing):
-        file = h5fast.File(path, "w", rdcc_nbytes=1100)  # two chunks, so that writing one drops another
+        file = h5fast.File(path, "w", driver="sec2", rdcc_nbytes=1100)  # two chunks, so that writing one drops another
         x, y = (h5fast.create_dataset(file, name, (), "i8", chunk_rows=64, **eval(options)) for name in "xy")
         owner = h5fast.TableAppender({"x": x, "y": y}) if writer == "table" else file
 

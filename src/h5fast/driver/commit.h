@@ -108,7 +108,7 @@ static int commit_exactly(Image *image, int64_t committed, int64_t size, const S
     int64_t length, journal_at;
     uint32_t serial = new_serial(image);
     bool is_marked;
-    int fd = image->fd, error = examine_file(fd, &old, &length);
+    int fd = image->fd, error = image->read_error ? image->read_error : examine_file(fd, &old, &length);
     if (error) return error;
     if (!old.size || old.at != next->at || old.bytes[VERSION_AT] > 3) return EBADMSG;
     journal_at = GREATER(length, size);

@@ -31,6 +31,7 @@ typedef struct {
     Page **pages;      /* those that are changed, up to `count`; then unchanged ones, up to `cached`; then spare ones */
     Page **table;      /* the changed and the unchanged by number, with open addressing */
     size_t count, cached, allocated, slots;
+    int read_error;    /* some page lacks the bytes around its changes, so the image must never be committed */
     bool may_spill;
     char *folder;      /* for the scratch file; NULL for the system's own */
     int scratch;
@@ -256,7 +257,8 @@ static int add_page(Image *image, int64_t number, bool needs_content, int *spill
     if (error && spill_error) *spill_error = error;
     if ((error = make_room_for_page(image))) return error;
     page = *added = image->pages[image->cached];
-    if (needs_content && (error = read_image(image, number * PAGE_BYTES, page->bytes, PAGE_BYTES))) return error;
+    if (needs_content && (error = read_image(image, number * PAGE_BYTES, page->bytes, PAGE_BYTES)))
+        image->read_error = error; /* HDF5 would not survive it if its write failed */
     page->number = number, page->index = image->cached++, page->is_changed = false;
     *slot_of(image, number) = page;
     return note_change(image, page), 0;

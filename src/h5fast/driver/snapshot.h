@@ -131,7 +131,7 @@ static int read_snapshot(Snapshot *snapshot, int64_t at, char *out, int64_t size
     for (const Undo *undo = snapshot->undo; undo; undo = undo->older)
         copy_overlap(out, at, size, undo->bytes, undo->at, undo->size);
     apply_covers(&snapshot->image, at, out, size);
-    return snapshot->is_stale ? EAGAIN : error;
+    return snapshot->is_stale ? EAGAIN : error ? error : snapshot->image.read_error;
 }
 
 /* Whether what was read so far may be a mix of two states. SWMR has its own order of writes that keeps readers right. */

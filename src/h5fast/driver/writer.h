@@ -124,7 +124,7 @@ static int write_through(Writer *writer, int64_t at, const char *bytes, int64_t 
 
 static int write_values(Writer *writer, int64_t at, const char *bytes, int64_t size);
 
-/* Fails only if a page cannot be read or allocated. */
+/* Fails only if there is no memory for a page. */
 static int accept_write(Writer *writer, int64_t at, const char *bytes, int64_t size, bool is_raw_data) {
     Image *image = &writer->start.image;
     int64_t held = GREATER(0, LESSER(size, writer->committed_end - at));
@@ -140,7 +140,7 @@ static int accept_write(Writer *writer, int64_t at, const char *bytes, int64_t s
     if (is_passed) error = refresh_image(image, at, bytes, held, &writer->error);
     else if (held) error = change_image(image, at, bytes, held, &writer->error);
     if (held < size && !error) error = write_through(writer, at + held, bytes + held, size - held);
-    if (error) writer->error = error, writer->is_ruined = true;
+    if (error || image->read_error) writer->error = error ? error : image->read_error, writer->is_ruined = true;
     return error;
 }
 
@@ -277,6 +277,7 @@ static int commit(Writer *writer, int64_t end, CommitKind kind) {
     const Cover *lists = kind == CLOSING ? writer->start.image.covers + FREE_SPACE_COVER : &writer->no_free_space;
     if (!writer->is_ruined && !writer->syncer.has_failed) {
         writer->error = change_image(&writer->start.image, lists->at, lists->bytes, lists->size, NULL);
+        if (!writer->error) writer->error = writer->start.image.read_error;
         if (!writer->error) writer->error = try_commit(writer, end, kind != IN_TAIL);
     }
     /* Linux reports a failed write-back once and drops the pages, so a second sync would succeed falsely. */
