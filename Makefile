@@ -4,7 +4,7 @@ SOURCES := pyproject.toml setup.py $(wildcard src/h5fast/*.pyx src/h5fast/*/*.px
 extras = $(addprefix .venv/extra-,$(1))
 TEST_TOOLS := $(call extras,test dask hdf5plugin)
 
-.PHONY: demo test lint bench soak cuts fuzz huge matrix sanitize windows arm macos wheel clean
+.PHONY: demo test lint reference bench soak cuts fuzz huge matrix sanitize windows arm macos wheel clean
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,9 @@ lint: $(call extras,lint dask)
 	$(BIN)/mypy --platform win32 h5fast/_os/system/windows.py
 	$(BIN)/stubtest --mypy-config-file pyproject.toml --ignore-missing-stub --ignore-disjoint-bases h5fast._core
 	$(BIN)/lint-imports --no-cache
+
+reference: .venv/built
+	$(BIN)/python docs/make_reference.py
 
 # SECTION=name runs one alone. FRAME=path/to/bitshuffle.h5 gives real detector frames.
 # An installed package has its bytecode.

@@ -4,11 +4,11 @@ import queue
 
 
 class DatasetFullError(ValueError):
-    """The rows would take a dataset past its ``maxshape``."""
+    """The rows would take a dataset past its `maxshape`."""
 
 
 class BufferFullError(queue.Full):
-    """The buffer had no room within ``timeout``. The call took nothing."""
+    """The buffer had no room within `timeout`. The call took nothing."""
 
 
 class FileBusyError(BlockingIOError):

@@ -31,7 +31,7 @@ _FILTERS = {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}
 
 
 class ShardWriter(TableAppender):
-    """Writes rows to numbered shards beside `list_path`, and lists each there once it is finished.
+    """Writes rows of `columns` to numbered shards beside `list_path`, and lists each there once it is finished.
 
     A shard ends at `rows_per_file` rows, or when its rows take `bytes_per_file` uncompressed. `mode`
     is "x" (a new list), "w" (replace the list and its shards) or "a" (add shards). A shard is on the

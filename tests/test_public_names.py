@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,12 @@ def test_a_public_object_is_pickled_by_its_public_name(name):
 
 def test_the_objects_of_submodules_name_those():
     assert (h5fast.caffe.ShardWriter.__module__, h5fast.dask.to_hdf5.__module__) == ("h5fast.caffe", "h5fast.dask")
+
+
+def test_the_reference_is_what_the_docstrings_give():
+    """`make reference` writes it anew."""
+    script = runpy.run_path(str(Path(__file__).parents[1] / "docs" / "make_reference.py"))
+    assert script["PAGE"].read_text("utf-8") == script["page"]()
 
 
 def test_the_version_is_that_of_the_changelog():

@@ -77,6 +77,7 @@ class AnyAppender(AppendMethods):
 
     @property
     def closed(self) -> bool:
+        """Whether it takes no more rows."""
         return self._buffer.closed
 
     @property
@@ -105,7 +106,7 @@ class AnyAppender(AppendMethods):
 
 
 class Appender(AnyAppender):
-    """Appends rows to one dataset through a buffer.
+    """Appends rows to `dataset`, any h5py dataset that can grow, through a buffer.
 
     The dataset grows along `axis`, and a row has its other axes. `strict` refuses values that would
     change. `buffer_bytes` bounds the buffer. `threads` workers compress and write (0: the caller does;
@@ -136,7 +137,10 @@ class Appender(AnyAppender):
 
 
 class TableAppender(AnyAppender):
-    """Appends rows to equally long datasets in lock step. The options are those of `Appender`."""
+    """Appends rows to equally long datasets in lock step. `columns` maps a name to each dataset.
+
+    `axis`, `strict`, `buffer_bytes`, `threads`, `timeout` and `flush_interval` are those of `Appender`.
+    """
 
     __slots__ = ()
 

@@ -46,11 +46,13 @@ _AXIS = "each axis of row_shape (the shape of one row, without the axis that gro
 
 
 class Column:
-    """A dataset to be made: the shape and type of its rows, its attributes, and h5py's options.
+    """A dataset to be made. Each row has the shape `row_shape` and the type `dtype`.
 
     A `row_shape` that starts with None makes it ragged, and so do the types `str` and `bytes`; `index`
-    then names the dataset that says where each row ends. `missing` is stored for a gap. A datetime64
-    or timedelta64 type makes it a column of times.
+    then names the dataset that says where each row ends. A datetime64 or timedelta64 type makes it a column of times.
+    `attrs` are its attributes. A chunk holds `chunk_rows` rows: by default about 64 KiB, or one row. `strict` refuses
+    values that would change. `missing` is stored for a gap. `h5py_options`, such as `compression`, are those of
+    h5py's `create_dataset`.
     """
 
     def __init__(

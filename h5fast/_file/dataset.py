@@ -42,7 +42,7 @@ class _PerThread(threading.local):
 
 
 class Dataset(DatasetMethods, h5py.Dataset, metaclass=StandIn):
-    """Wraps any h5py dataset. After each call, h5py sees the rows.
+    """An `h5py.Dataset` that wraps `dataset`, of any h5py file. After each call, h5py sees the rows.
 
     `append` and `extend` grow it along `axis`. `strict` makes them refuse values that would change.
     """

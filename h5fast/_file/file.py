@@ -12,7 +12,12 @@ from h5fast._file.group import Members
 
 
 class File(Members, CommittingFile, metaclass=StandIn):
-    """An `h5py.File`, with the same arguments. Every dataset that it or its groups hand out is an `h5fast.Dataset`."""
+    """An `h5py.File` that is fast in loops, and survives a kill or a full disk.
+
+    `name`, `mode`, `driver` and the other `args` and `options` are h5py's. Changes reach the file in commits: at each
+    flush and close, and every `flush_interval` seconds unless that is None. With `fsync`, a commit also survives a
+    power cut. Every dataset that the file or its groups hand out is an `h5fast.Dataset`.
+    """
 
     _stands_for = h5py.File
 

@@ -22,10 +22,11 @@ def create_dataset(
     exist_ok: bool = False,
     **h5py_options: Any,
 ) -> Dataset:
-    """Make an empty dataset that can grow to `max_rows`, or without limit.
+    """Make the empty dataset `name` in `group`, which can grow to `max_rows`, or without limit.
 
-    Its chunks hold `chunk_rows` whole rows: by default about 64 KiB, or one row. With `exist_ok`, a
-    dataset that is already there is returned, if it matches all that was asked for.
+    Each row has the shape `row_shape` and the type `dtype`. A chunk holds `chunk_rows` whole rows: by default about
+    64 KiB, or one row. `h5py_options` are those of h5py's `create_dataset`. With `exist_ok`, a dataset that is already
+    there is returned, if it matches all that was asked for.
     """
     if not isinstance(group, h5py.Group):
         raise TypeError(f"expected an h5py.File or h5py.Group, got {type(group).__name__}")

@@ -34,8 +34,8 @@ class Recorder(Mapping[str, AnyAppender]):
     back every row that was accepted before the last flush; one runs at least every `flush_interval`
     seconds. After a power cut it gives at least the rows in `synced`; a sync runs every `sync_interval`
     seconds, and with `fsync` at each flush. `rows_per_file`, `bytes_per_file` and `seconds_per_file`
-    split the run into parts, of which only the newest `keep_files` stay. The other options are those of
-    `Appender`, with `buffer_bytes` for each stream.
+    split the run into parts, of which only the newest `keep_files` stay. `threads`, `timeout` and
+    `buffer_bytes` are those of `Appender`, with a buffer for each stream.
     """
 
     @finished_before_exit()
@@ -99,7 +99,7 @@ class Recorder(Mapping[str, AnyAppender]):
         return appender
 
     def add(self, name: str, columns: Column | Mapping[str, Column] | None = None) -> AnyAppender:
-        """Open one more stream, and return its appender. One that the run holds goes on, and needs no `columns`."""
+        """Open the stream `name`, and return its appender. One that the run holds goes on, and needs no `columns`."""
         column_names({name: columns})
         checked = [] if columns is None else self._checked({name: columns})
         with self._paused(), self._store.exclusively():
@@ -166,11 +166,12 @@ class Recorder(Mapping[str, AnyAppender]):
         return MappingProxyType(self._durability.synced)
 
     def close(self, discard: bool = False) -> None:
-        """Flush, run `finish` and release. If rows cannot be written, raise and stay open."""
+        """Flush, run `finish` and release. If rows cannot be written, raise and stay open; `discard` drops them."""
         self._lease.close(discard)
 
     @property
     def closed(self) -> bool:
+        """Whether the run has been closed."""
         return self._lease.pipeline.closed
 
     def __enter__(self) -> "Recorder":

@@ -23,7 +23,7 @@ from h5fast._repair.survey import Survey, survey
 
 @dataclass(frozen=True)
 class Recovery:
-    """The length of each dataset, and a sentence for each thing that was mended."""
+    """What `recover` returns. `rows` has the length of each dataset, and `repairs` a sentence for each thing mended."""
 
     rows: dict[str, int]
     repairs: list[str]

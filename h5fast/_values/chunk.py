@@ -15,8 +15,8 @@ from h5fast._values.layout import Layout
 class Chunk:
     """One stored chunk of whole rows, as a detector's own compressor made it.
 
-    ``data`` is any object with the buffer protocol, and is stored unchecked. Bit *i* of
-    ``filter_mask`` says that the dataset's *i*-th filter was not applied to it.
+    `data` is any object with the buffer protocol, and is stored unchecked. It holds `rows` rows. Bit *i* of
+    `filter_mask` says that the dataset's *i*-th filter was not applied to it.
     """
 
     __slots__ = ("data", "filter_mask", "rows")

@@ -297,26 +297,28 @@ cdef PyMethodDef row_method = PyMethodDef(
     b"append",
     <PyCFunction>append_row,
     METH_FASTCALL | METH_KEYWORDS,
-    b"append($self, row)\n--\n\nAdd one row, or a Chunk. Its memory is yours again when the call returns.",
+    b"append($self, row)\n--\n\nAdd one `row`, or a Chunk. Its memory is yours again when the call returns.",
 )
 cdef PyMethodDef rows_method = PyMethodDef(
     b"extend",
     <PyCFunction>extend_columns,
     METH_FASTCALL | METH_KEYWORDS,
-    b"extend($self, rows)\n--\n\nAdd an array or sequence of rows, all or none. An iterator is a loop of `append`.",
+    b"extend($self, rows)\n--\n\nAdd an array or sequence of `rows`, all or none. An iterator is a loop of `append`.",
 )
 cdef PyMethodDef table_row_method = PyMethodDef(
     b"append",
     <PyCFunction>append_columns,
     METH_FASTCALL | METH_KEYWORDS,
-    b"append($self, /, *values, **columns)\n--\n\nAdd one row to every column, or to none.",
+    b"append($self, /, *values, **columns)\n--\n\n"
+    b"Add one row to every column, or to none. Give `values` in the order of the columns, or `columns` by name.",
 )
 cdef PyMethodDef table_rows_method = PyMethodDef(
     b"extend",
     <PyCFunction>extend_columns,
     METH_FASTCALL | METH_KEYWORDS,
     b"extend($self, /, *values, **columns)\n--\n\n"
-    b"Add as many rows to every column, all or none. Iterators are a loop of `append`.",
+    b"Add as many rows to every column, all or none: `values` by position, or `columns` by name. "
+    b"Iterators are a loop of `append`.",
 )
 
 

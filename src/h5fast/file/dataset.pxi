@@ -344,12 +344,12 @@ cdef class DatasetMethods:
         return attributes_of(self, self._origin)
 
     def append(self, row):
-        """Grow by one row and write it. An error leaves the dataset as it was."""
+        """Grow by one `row` and write it. An error leaves the dataset as it was."""
         if not (self.is_deferring() and self.rows is not None and self.state.copy_appended(self.rows.codec, row)):
             self.add(row, False)
 
     def extend(self, rows):
-        """Add an array or sequence of rows, all or none. An iterator is a loop of `append`."""
+        """Add an array or sequence of `rows`, all or none. An iterator is a loop of `append`."""
         if isinstance(rows, Iterator):
             for row in rows:
                 self.append(row)
