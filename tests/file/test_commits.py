@@ -130,7 +130,7 @@ def test_crash_safe_tells_where_the_promise_holds(path, tmp_path):
         assert not file.crash_safe
     with h5fast.File(path, "w", libver="latest") as file, h5fast.File(path) as again:
         x = file.create_dataset("x", data=[1], maxshape=(None,))
-        assert file.crash_safe and again.crash_safe and x.file.crash_safe and file.driver == "sec2"
+        assert file.crash_safe and again.crash_safe and x.file.crash_safe and file.driver in ("sec2", "windows")
     with h5fast.File(path) as file:
         assert file.crash_safe
     assert not file.crash_safe
