@@ -145,7 +145,7 @@ class Sink:
     def __init__(self, earlier: int = 0, ahead: bool = True, earlier_lengths: Sequence[int] = ()) -> None: ...
     def bind(self, slabs: Iterable[Slab]) -> None: ...
 
-class WorkerSignals:
+class Turns:
     busy: bool
     paused_by: int | None
     jobs: SimpleQueue[bool]
@@ -160,7 +160,7 @@ class WorkerSignals:
 
 class Queue:
     sink: Sink
-    def __init__(self, layouts: Sequence[Layout], sink: Sink, signals: WorkerSignals, store: Any) -> None: ...
+    def __init__(self, layouts: Sequence[Layout], sink: Sink, turns: Turns, store: Any) -> None: ...
     def report(self, error: Exception) -> None: ...
     def work(self, retry: bool = False) -> bool: ...
     @property
@@ -180,7 +180,7 @@ class Buffer(Queue):
         strict: Sequence[bool],
         sizes: tuple[int, int, int, int],
         sink: Sink,
-        signals: WorkerSignals,
+        turns: Turns,
         store: Any,
     ) -> None: ...
     def stats(self) -> tuple[int, int, int, int, int]: ...

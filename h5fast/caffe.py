@@ -20,8 +20,8 @@ from h5fast._os.files import StrPath
 from h5fast._run.limits import Limits
 from h5fast._run.models import Models
 from h5fast._run.open_stream import OpenStream
+from h5fast._run.run_store import RunStore
 from h5fast._run.shards import Shards
-from h5fast._run.store import RunStore
 from h5fast._run.streams import checked_streams
 
 __all__ = ["ShardWriter"]

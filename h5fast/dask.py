@@ -15,7 +15,7 @@ from h5fast._append.columns import Column, create, memory_file
 from h5fast._format.catalogue import Catalogue
 from h5fast._format.entry import Entry, join
 from h5fast._os.durability import Durability
-from h5fast._os.files import StrPath, exists, remove, rename, resolve
+from h5fast._os.files import StrPath, exists_error, remove, rename, resolve
 from h5fast._parts.stitch import stitch
 from h5fast._read.part_names import part_name, parts_in, refuse_long_name, split_name
 from h5fast._run.write_behind import WriteBehind
@@ -39,7 +39,7 @@ def to_hdf5(path: StrPath, arrays: Mapping[str, Any], **options: Any) -> None:
     folder, (stem, suffix) = os.path.dirname(path), split_name(path)
     refuse_long_name(folder, stem, suffix)
     for taken in [path] if os.path.lexists(path) else parts_in(folder, stem, suffix).values():
-        raise exists(taken, "the file exists, and to_hdf5 replaces none")
+        raise exists_error(taken, "the file exists, and to_hdf5 replaces none")
     columns, blocks = {}, {}
     for key in column_names(arrays):
         array = _in_whole_rows(key, da.asanyarray(arrays[key]))

@@ -82,8 +82,8 @@ class Handles(Store):
         for slab in self.slabs:
             slab.flushed()
 
-    def finalize(self) -> None:
-        self.signals.run(lambda: [slab.release_space() for slab in self.slabs])
+    def prepare_close(self) -> None:
+        self.turns.run(lambda: [slab.release_space() for slab in self.slabs])
 
     def release(self) -> None:
         if self._is_visited():

@@ -13,7 +13,7 @@ from h5fast._append.options import Options
 from h5fast._append.store import Store
 from h5fast._append.stream import Stream
 from h5fast._append.threads import abandon_on_a_thread, start_thread, still_open
-from h5fast._core import Buffer, WorkerSignals
+from h5fast._core import Buffer, Turns
 from h5fast._h5py import phil
 
 _log = logging.getLogger("h5fast")
@@ -26,7 +26,7 @@ def assemble(what: str, store: Store, options: Options, streams: Sequence[Stream
         buffers = [pipeline.add(stream) for stream in streams]
         pipeline.start()
     except BaseException:
-        pipeline.signals.run(pipeline.stop)
+        pipeline.turns.run(pipeline.stop)
         store.release()
         raise
     return Lease(pipeline), buffers
@@ -38,7 +38,7 @@ class Pipeline:
     def __init__(self, what: str, store: Store, options: Options) -> None:
         self.what = what
         self.closed = False
-        self.signals = WorkerSignals(options.threads, options.timeout)
+        self.turns = Turns(options.threads, options.timeout)
         self.store = store
         self._options = options
         self._buffers: tuple[Buffer, ...] = ()  # replaced whole, as workers go through it with no lock
@@ -48,13 +48,13 @@ class Pipeline:
 
     def add(self, stream: Stream) -> Buffer:
         """A new buffer. Once the pipeline runs, call this in a pause."""
-        buffer = stream.buffer(self._options, self.signals, self.store)
+        buffer = stream.buffer(self._options, self.turns, self.store)
         self._buffers = (*self._buffers, buffer)
         return buffer
 
     def start(self) -> None:
         still_open[self] = None
-        self.store.start(self.signals)
+        self.store.start(self.turns)
         for _ in range(self._options.threads):
             start_thread(self._work)
         if self._options.flush_interval:
@@ -62,7 +62,7 @@ class Pipeline:
 
     def flush(self, buffers: Sequence[Buffer] | None = None) -> None:
         """Write and flush `buffers`, or all. One that fails does not hold back the others."""
-        self.signals.refuse_own_pause()
+        self.turns.refuse_own_pause()
         failure = None
         for buffer, rows in [(each, each.queue_all()) for each in (self._buffers if buffers is None else buffers)]:
             try:
@@ -85,7 +85,7 @@ class Pipeline:
 
         if self.store.postpone_flush():
             return
-        self.signals.run(in_turn)
+        self.turns.run(in_turn)
         if not self.closed:
             self.store.after_flush(asked)
 
@@ -93,32 +93,32 @@ class Pipeline:
         """Close everything, or only `buffer`. If rows cannot be written, raise and stay open."""
         if self.closed or (buffer is not None and buffer not in self._buffers):
             return
-        self.signals.refuse_own_pause()
+        self.turns.refuse_own_pause()
         buffers = self._buffers if buffer is None else (buffer,)
         reopen = [each for each in buffers if not each.closed]
         try:
             for each in buffers:
                 each.set_closed(True)
             for each in buffers if discard else ():
-                self.signals.run(each.discard)
+                self.turns.run(each.discard)
             try:
                 self.flush(buffers)
                 if buffer is not None:
                     with self.store.exclusively():
-                        self.signals.run(lambda: self._retire(buffer))
+                        self.turns.run(lambda: self._retire(buffer))
                         self.store.after_retire()
                 elif not self.closed:
-                    self.store.finalize()
+                    self.store.prepare_close()
             except Exception as error:
                 if not discard:
                     raise _still_open(error, self.what, sum(each.pending for each in buffers)) from error
                 _log.error("%s was not closed cleanly: %s", self.what, error)
-            if buffer is None and self.signals.run(lambda: self._claim(discard)):
+            if buffer is None and self.turns.run(lambda: self._claim(discard)):
                 self.store.finish()
                 self.store.release()
         except BaseException:
             if self._closer == threading.get_ident():  # too late to stay open, so leave nothing half closed
-                self.signals.run(self.stop)
+                self.turns.run(self.stop)
                 self.store.release()
             for each in reopen:
                 each.set_closed(self.closed or each not in self._buffers)
@@ -139,7 +139,7 @@ class Pipeline:
             buffer.release()
 
     def _claim(self, discard: bool) -> bool:
-        """Of threads that close at once, only the first gets true."""
+        """Mark the pipeline as closed. If several threads close at once, this returns True only to the first."""
         if self.closed:
             return False
         for buffer in self._buffers:
@@ -154,7 +154,7 @@ class Pipeline:
         """In a turn: close the buffers and end the threads. May be called again."""
         self.disown()
         for _ in range(self._options.threads):
-            self.signals.jobs.put(False)
+            self.turns.jobs.put(False)
         self._stop.put(None)
         still_open.pop(self, None)
 
@@ -170,8 +170,8 @@ class Pipeline:
                 self.close(discard=True)
 
     def _work(self) -> None:
-        self.signals.workers.add(threading.get_ident())
-        while self.signals.jobs.get():
+        self.turns.workers.add(threading.get_ident())
+        while self.turns.jobs.get():
             while sum(buffer.work() for buffer in self._buffers):  # a step for each, in turn
                 pass
 
@@ -188,14 +188,14 @@ class Pipeline:
                     self._flush_unasked(due)
 
     def _flush_unasked(self, deadline: float) -> None:
-        """The buffers take steps in turn, and only until the next tick, so that no backlog holds up the others."""
+        """The timer's flush. The buffers write in turn, and only until `deadline`, so a long one starves no other."""
         late = [(buffer, buffer.queue_all()) for buffer in self._buffers]
         while late:
             steps = sum(buffer.work(retry=True) for buffer, _ in late)
             late = [(each, rows) for each, rows in late if each.pending and each.sink.written < rows]
             late = [(each, rows) for each, rows in late if not each.failed]
             if late and not steps:
-                self.signals.wait(0.005)
+                self.turns.wait(0.005)
             if time.monotonic() > deadline:
                 break
         try:

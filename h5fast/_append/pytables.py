@@ -34,7 +34,7 @@ def has_class(member: Any, name: str) -> bool:
 
 
 def _paths_of(dataset: h5py.Dataset) -> list[bytes]:
-    """Every hard link to `dataset`: its indexes lie beside just one of them."""
+    """Every hard link to `dataset`. PyTables keeps the indexes beside one of them, and we cannot tell which."""
     file, name = dataset.file, h5py.h5i.get_name(dataset.id)
     if h5o.get_info(dataset.id).rc == 1 and isinstance(file.get(name, getlink=True), h5py.HardLink):
         return [name]

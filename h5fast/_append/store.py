@@ -3,21 +3,21 @@
 import contextlib
 import sys
 
-from h5fast._core import Queue, Sink, WorkerSignals
+from h5fast._core import Queue, Sink, Turns
 
 
 class Store:
     """The owner of a pipeline's files. This base has room for any number of rows, and nothing to do.
 
     Methods that say "in a turn" are called under h5py's lock, so they must never wait for the device.
-    The others take their own turns through `signals`.
+    The others take their own turns through `turns`.
     """
 
-    signals: WorkerSignals
+    turns: Turns
 
-    def start(self, signals: WorkerSignals) -> None:
+    def start(self, turns: Turns) -> None:
         """The pipeline is about to take rows."""
-        self.signals = signals
+        self.turns = turns
 
     def room(self, sink: Sink, rows: int, row_bytes: float) -> int:
         """In a turn: how many rows `sink` may write before it asks again. It has `rows` at hand."""
@@ -54,7 +54,7 @@ class Store:
     def after_retire(self) -> None:
         """Exclusively: do the part of closing a stream that may wait for the device."""
 
-    def finalize(self) -> None:
+    def prepare_close(self) -> None:
         """Do the part of closing that may fail and be tried again."""
 
     def finish(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from h5fast._append.options import Options
 from h5fast._append.store import Store
-from h5fast._core import Buffer, Sink, WorkerSignals
+from h5fast._core import Buffer, Sink, Turns
 from h5fast._values.layout import Layout
 
 
@@ -18,5 +18,5 @@ class Stream:
     strict: Sequence[bool]
     sink: Sink
 
-    def buffer(self, options: Options, signals: WorkerSignals, store: Store) -> Buffer:
-        return Buffer(self.layouts, self.strict, options.sizes(self.layouts), self.sink, signals, store)
+    def buffer(self, options: Options, turns: Turns, store: Store) -> Buffer:
+        return Buffer(self.layouts, self.strict, options.sizes(self.layouts), self.sink, turns, store)

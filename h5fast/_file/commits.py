@@ -14,9 +14,9 @@ from h5fast._core import Commits, adopting, flush_checked, refuse_after_failure
 from h5fast._errors import FileBusyError
 from h5fast._file import masters
 from h5fast._file.timer import timer
-from h5fast._format.blocks import Damage
 from h5fast._format.catalogue import ATTRIBUTE
 from h5fast._format.crash_safe import start_commits
+from h5fast._format.metadata import Damage
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 from h5fast._h5py import phil

@@ -21,8 +21,9 @@ Marks are written to two kinds of place:
   one before it had ended. So that one is trusted, and the newest is proved from it. The third place is the
   one that is being overwritten.
 - For each stream, two *tips*, in turn, each after a write's chunks and before its index and header. After a
-  kill, one of the two has every row that the headers show. A write that fills a filtered chunk moves it, which
-  ends the older tip, perhaps before the index leads to the rest of the newer. So a tip also marks that chunk's end.
+  kill, one of the two has every row that the headers show. Completing a compressed chunk moves it, so the
+  older tip no longer verifies, while the index may not yet lead to the newer one's last rows. Each tip therefore
+  also stores the CRC at the end of that chunk.
 
 Why it is never stale. The area lies just past the end of the file as the superblock records it, which a
 writer in SWMR mode updates only when it closes. Any program that closes the file either moves that end or
@@ -40,9 +41,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from h5fast._core import PAGE
-from h5fast._format.blocks import Blocks
 from h5fast._format.header import Growing
-from h5fast._format.index import Entry, Index, Node
+from h5fast._format.index import ChunkEntry, Index, Node
+from h5fast._format.metadata import Blocks
 from h5fast._format.overlay import Overlay
 
 MAGIC = b"h5fast:2"
@@ -71,7 +72,7 @@ class State(NamedTuple):
 
     mark: Mark
     leaf_crc: int
-    last: Entry
+    last: ChunkEntry
 
 
 class Tracked(NamedTuple):
@@ -137,7 +138,9 @@ class Area:
         found = {}
         for place in range(CHECKPOINTS):
             if body := _unsealed(overlay, self.checkpoint_at(place), self._checkpoint_bytes, self.salt):
-                states = [State(Mark(*each[:3]), each[3], Entry(*each[4:])) for each in _STATE.iter_unpack(body[8:])]
+                states = [
+                    State(Mark(*each[:3]), each[3], ChunkEntry(*each[4:])) for each in _STATE.iter_unpack(body[8:])
+                ]
                 found[int.from_bytes(body[:8], "little")] = states
         return [found[number] for number in sorted(found)]
 
@@ -182,14 +185,14 @@ def unpack_marks(data: bytes) -> list[Mark]:
 def state_at(blocks: Blocks, dataset: Growing, name: str, mark: Mark) -> State:
     """The state of a dataset whose index, in the file, has reached `mark`."""
     if not (chunks := dataset.chunks_for(mark.length)):
-        return State(mark, 0, Entry(0, 0, 0))
+        return State(mark, 0, ChunkEntry(0, 0, 0))
     index = Index(blocks, dataset, name)
     leaf = index.leaf(chunks - 1)
     return State(mark, leaf_crc(leaf, mark.length // dataset.chunk_rows), index.entry(leaf, chunks - 1))
 
 
 def leaf_crc(leaf: Node, full_chunks: int) -> int:
-    """Recovery cannot use this block's own checksum, and must not put a new one over entries that have decayed."""
+    """The CRC of the full chunks' entries in `leaf`, by which `recover` checks them before it rewrites the block."""
     assert leaf.entries
     return zlib.crc32(leaf.data[leaf.entries.offset : leaf.place_of(full_chunks).start])
 

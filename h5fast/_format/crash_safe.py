@@ -3,8 +3,8 @@
 from h5py import h5f
 
 from h5fast._core import Commits
-from h5fast._format.blocks import Blocks
 from h5fast._format.file_space import without_saved_lists
+from h5fast._format.metadata import Blocks
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 

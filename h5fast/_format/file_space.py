@@ -1,8 +1,8 @@
 """The settings by which HDF5 manages a file's free space, which matter in files that plain h5py has made."""
 
 from h5fast._core import checksum
-from h5fast._format.blocks import UNDEFINED, Blocks, Damage, is_sound, number, with_number
 from h5fast._format.header import FILE_SPACE, Message, read_header, read_old_message
+from h5fast._format.metadata import UNDEFINED, Blocks, Damage, is_sound, number, with_number
 from h5fast._format.superblock import Superblock
 
 PAGED = 1  # the strategy

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from h5fast._format.blocks import UNDEFINED, Blocks, Damage, number, with_number
+from h5fast._format.metadata import UNDEFINED, Blocks, Damage, number, with_number
 
 DATASPACE, LINK_INFO, LAYOUT, CONTINUATION, ATTRIBUTE_INFO, FILE_SPACE = 0x01, 0x02, 0x08, 0x10, 0x15, 0x17
 SHARED = 0x02  # the message is kept elsewhere

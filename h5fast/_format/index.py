@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from h5fast._format.blocks import UNDEFINED, Blocks, Damage, number, with_number
 from h5fast._format.header import Growing
+from h5fast._format.metadata import UNDEFINED, Blocks, Damage, number, with_number
 
 NOWHERE = b"\xff" * 8
 HEAD_SIZE = 72
@@ -20,7 +20,7 @@ BITS, INLINE, LEAST, POINTERS, PAGE_BITS = PARAMETERS = (32, 4, 16, 4, 10)
 PAGE_ENTRIES = 1 << PAGE_BITS
 
 
-class Entry(NamedTuple):
+class ChunkEntry(NamedTuple):
     """Where a chunk is stored, and the mask of the filters that it skipped."""
 
     address: int
@@ -98,13 +98,13 @@ class Index:
         """The head's body for `chunks` chunks. Its other counters are only statistics."""
         return with_number(with_number(self.head[:-4], 44, chunks), 60, self.root if chunks else UNDEFINED)
 
-    def entry(self, node: Node, chunk: int) -> Entry:
+    def entry(self, node: Node, chunk: int) -> ChunkEntry:
         data = node.data[node.place_of(chunk)]
         if not self.filtered:
-            return Entry(number(data, 0), self.chunk_bytes, 0)
-        return Entry(number(data, 0), number(data, 8, self.width - 12), number(data, self.width - 4, 4))
+            return ChunkEntry(number(data, 0), self.chunk_bytes, 0)
+        return ChunkEntry(number(data, 0), number(data, 8, self.width - 12), number(data, self.width - 4, 4))
 
-    def pack(self, entry: Entry) -> bytes:
+    def pack(self, entry: ChunkEntry) -> bytes:
         """An entry of a filtered dataset, as it is stored."""
         size = entry.size % 256 ** (self.width - 12)
         widths = zip((entry.address, size, entry.mask), (8, self.width - 12, 4), strict=True)

@@ -8,7 +8,7 @@ import struct
 import zlib
 
 from h5fast._core import PAGE
-from h5fast._format.blocks import Damage, number
+from h5fast._format.metadata import Damage, number
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import Superblock
 from h5fast._os.durability import Durability

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from h5fast._core import checksum
-from h5fast._format.blocks import UNDEFINED, Blocks, Damage, is_sound, number
 from h5fast._format.header import DATASPACE, LAYOUT, Header, Message, read_header
+from h5fast._format.metadata import UNDEFINED, Blocks, Damage, is_sound, number
 
 _COMMENT, _VIRTUAL = 0x0D, 3
 _HEAP = struct.Struct("<5s3xQ")  # signature and version; the size of the collection

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from h5fast._core import checksum
-from h5fast._format.blocks import Damage, is_sound, number
+from h5fast._format.metadata import Damage, is_sound, number
 from h5fast._format.overlay import Overlay
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from h5fast._errors import FileBusyError
 from h5fast._os.durability import Durability
-from h5fast._os.files import copy_mode, exists, is_at, open_to_read, remove, rename, truncate, write_at
+from h5fast._os.files import copy_mode, exists_error, is_at, open_to_read, remove, rename, truncate, write_at
 from h5fast._os.locks import Lock, busy, give_write_back, is_live
-from h5fast._os.parking import beside, fingerprint, is_abandoned, move_over, newest, places, settle
+from h5fast._os.parking import beside, fingerprint, is_abandoned, move_over, newest, places, unpark
 from h5fast._os.system import system
 from h5fast._os.system.interface import in_use
 
@@ -39,7 +39,7 @@ class Draft(Lock):
     def __init__(self, target: str, image: bytes | None, *, writer: bool = True) -> None:
         self.target = target
         give_write_back(draft_path(target))
-        deadline = time.monotonic() + 2  # a rival holds a draft only until it sees that it has lost
+        deadline = time.monotonic() + 2  # another writer holds a draft only until it finds the file taken
         while True:
             try:
                 super().__init__(draft_path(target), writer=writer, create=True)
@@ -91,7 +91,7 @@ class Draft(Lock):
     def _create(self) -> None:
         try:
             if (name := newest(self.target)) != self.target:
-                raise exists(name, "a version of the file exists")
+                raise exists_error(name, "a version of the file exists")
             rename(self.path, self.target, replace=False)
         except FileExistsError:
             with contextlib.suppress(FileNotFoundError), open_to_read(self.target) as file:
@@ -101,7 +101,7 @@ class Draft(Lock):
 
     def _replace(self, durability: Durability, may_park: bool) -> None:
         first, second = places(self.target)
-        settle(self.target)
+        unpark(self.target)
         old = newest(self.target)
         if old == self.target:
             with contextlib.suppress(FileBusyError):
@@ -117,7 +117,7 @@ class Draft(Lock):
         if may_park:  # it is the file from here on
             self.path, self.parked = self.target, True
             durability.sync_name(place)
-            return self.settle()
+            return self.unpark()
         try:
             durability.sync_name(place)
             remove(self.target)

@@ -47,7 +47,7 @@ class Durability:
         self.synced.update(rows)
 
     def fail(self, error: OSError, path: str) -> None:
-        """Linux reports a failed write-back once and drops the pages, so a second try would succeed falsely."""
+        """Remember a failed sync for good. Linux reports one once and drops the pages, so a retry would succeed."""
         self._failure = self._failure or (error.errno or errno.EIO, path)
 
     def for_last_steps(self) -> "Durability":

@@ -24,7 +24,7 @@ def resolve(path: StrPath) -> str:
     return os.path.realpath(os.fsdecode(path))
 
 
-def exists(path: str, why: str) -> FileExistsError:
+def exists_error(path: str, why: str) -> FileExistsError:
     return FileExistsError(errno.EEXIST, why, path)
 
 
@@ -100,4 +100,4 @@ def rename(source: str, target: str, *, replace: bool) -> None:
     try:
         system.rename(source, target, replace=replace)
     except FileExistsError:
-        raise exists(target, "the file exists") from None
+        raise exists_error(target, "the file exists") from None

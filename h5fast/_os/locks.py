@@ -11,9 +11,9 @@ from collections.abc import Callable
 
 from h5fast._errors import FileBusyError
 from h5fast._h5py import phil
-from h5fast._os.files import exists, is_at, open_file, open_to_read, remove
+from h5fast._os.files import exists_error, is_at, open_file, open_to_read, remove
 from h5fast._os.forks import Guard
-from h5fast._os.parking import newest, settle
+from h5fast._os.parking import newest, unpark
 from h5fast._os.system import system
 from h5fast._os.system.interface import NO_LOCKS
 from h5fast._os.system.interface import busy as busy
@@ -24,7 +24,7 @@ has_writer, has_readers = system.has_writer, system.has_readers
 
 
 def _probe(ask: Callable[[int], bool], fd: int) -> bool:
-    """Where there are no locks, nobody can hold one."""
+    """`ask(fd)`, or False on a file system that has no locks."""
     try:
         return ask(fd)
     except OSError as error:
@@ -59,7 +59,7 @@ class Lock:
             self.release()  # renamed over while we looked
         self.parked = True
         try:
-            self.settle()
+            self.unpark()
         except BaseException:
             self.parked = False
             self.release()
@@ -84,10 +84,10 @@ class Lock:
                 remove(self.path)
             raise OSError(error.errno, f"cannot be locked here: {error.strerror}", self.path) from None
 
-    def settle(self, patience: float = 0) -> None:
+    def unpark(self, patience: float = 0) -> None:
         """If the file is parked, try again to give it its name."""
         if self.parked and is_at(self.fd, self.path):
-            self.parked = not settle(self.path, patience)
+            self.parked = not unpark(self.path, patience)
 
     def exclude_readers(self) -> None:
         """Call this before HDF5 writes to the file. Raises FileBusyError if a reader's lock is in the way."""
@@ -115,7 +115,7 @@ class Lock:
             return
         try:
             self.unprotect()
-            self.settle(patience=1)
+            self.unpark(patience=1)
             waits = self.parked and is_at(self.fd, self.path)
             system.unlock(self.fd)  # closing is not enough: a child that is just being forked shares the lock
         finally:
@@ -152,7 +152,7 @@ def claim(path: str, mode: str) -> Lock | None:
         if mode != "x":
             return Lock(path)
         with open_to_read(path) as file:
-            raise (busy(path) if is_live(file.fileno()) else exists(path, _MODE_X))
+            raise (busy(path) if is_live(file.fileno()) else exists_error(path, _MODE_X))
     except FileNotFoundError:
         if not os.path.isdir(os.path.dirname(path)):
             raise

@@ -78,7 +78,7 @@ def move_over(source: str, target: str) -> None:
         system.rename(source, target, replace=False)
 
 
-def settle(path: str, patience: float = 0) -> bool:
+def unpark(path: str, patience: float = 0) -> bool:
     """Give a parked version its own name, if that can be done within `patience` seconds. Hold its lock for this."""
     first, second = places(path)
     deadline = time.monotonic() + patience

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field
 
 from h5fast._format.catalogue import Catalogue, FormatError
-from h5fast._os.files import exists, is_present, open_to_read, remove
+from h5fast._os.files import exists_error, is_present, open_to_read, remove
 from h5fast._read.part_names import parts_in, split_name
 from h5fast._read.parts import load_run, part_numbers, part_path, run_of_part
 from h5fast._read.reading import Reader
@@ -40,7 +40,9 @@ def refuse_foreign_parts(path: str, catalogue: Catalogue, first: int) -> None:
             advice = "; if its master was renamed, rename its parts alike and recover it, or use another name" * bool(
                 run
             )
-            raise exists(part, f"the file is named like a part of {os.path.basename(path)}, but is not one{advice}")
+            raise exists_error(
+                part, f"the file is named like a part of {os.path.basename(path)}, but is not one{advice}"
+            )
 
 
 def stale_parts(path: str, catalogue: Catalogue, count: int) -> list[str]:
@@ -72,7 +74,7 @@ def refuse_copy(path: str, catalogue: Catalogue) -> None:
                 break
     else:
         return
-    raise exists(
+    raise exists_error(
         other,
         f"{name} is a copy of this master, and shares its parts. Go on with the original, or remove one of the two, "
         "or copy the master and its parts into another folder",

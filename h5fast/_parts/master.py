@@ -11,11 +11,11 @@ from typing import Any
 
 import h5py
 
-from h5fast._format.blocks import Blocks
 from h5fast._format.catalogue import PARTS, Catalogue
 from h5fast._format.entry import Entry
 from h5fast._format.header import Header
 from h5fast._format.mappings import Source, remap, virtual_header
+from h5fast._format.metadata import Blocks
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 from h5fast._os.drafts import Draft, remove_draft
@@ -119,7 +119,7 @@ class Master:
             self.lock.protect()
 
     def _link(self, file: h5py.File) -> None:
-        """A group may stand in for the part that was open: see `showing`."""
+        """Bring the links to the parts up to date. One may replace a group that `showing` has put there."""
         old, new, links = self._linked, range(self.first, self.count), file[PARTS].id
         changed = [
             *range(old.start, min(old.stop, new.start)),
@@ -184,7 +184,7 @@ class Master:
         self._open_ended |= self._shown
 
     def _put(self, content: Overlay, is_small: bool) -> None:
-        """Never in the place of a file that has taken our master's name."""
+        """Replace the master on disk. Raises if some other file has taken its name."""
         is_ours = is_at(self.lock.fd, self.path)
         if is_small and content.size > LARGE_BYTES and is_ours and not has_readers(self.lock.fd):
             commit_or_fail(self.lock, content, self.durability)

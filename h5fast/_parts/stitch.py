@@ -11,7 +11,7 @@ from h5fast._append.exiting import finished_before_exit
 from h5fast._arguments import whole_number
 from h5fast._os.drafts import Draft
 from h5fast._os.durability import Durability
-from h5fast._os.files import StrPath, exists, is_present, resolve
+from h5fast._os.files import StrPath, exists_error, is_present, resolve
 from h5fast._os.locks import claim
 from h5fast._parts.stitch_choice import streams_to_join
 from h5fast._parts.stitch_parts import check_turns, closed_part, datasets_of, measure
@@ -93,7 +93,7 @@ def _may_replace(path: str) -> Iterator[bool]:
         if old:
             with Reader(path) as reader:
                 if getattr(reader.catalogue_or_none(), "kind", None) != "stitched":
-                    raise exists(path, "the file exists, and stitch did not make it")
+                    raise exists_error(path, "the file exists, and stitch did not make it")
         yield old is not None
 
 

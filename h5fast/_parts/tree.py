@@ -68,7 +68,7 @@ def copy_tree(
 
 
 def copy_attributes(source: Any, target: Any, moved: Callable[[Any], Any] = lambda value: value) -> None:
-    """With their very types. `moved` leads the references in a value into the target's file."""
+    """Copy all attributes, with their exact types. `moved` leads the references in a value into the target's file."""
     for name in source.attrs:
         _copy_attribute(source.attrs.get_id(name), target, moved)
 

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 
 import h5py
 
-from h5fast._format.blocks import Damage
 from h5fast._format.catalogue import Catalogue, load_catalogue
+from h5fast._format.metadata import Damage
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import JOURNALLED, OPEN_IN_SWMR, find_superblock
 from h5fast._os.files import open_to_read

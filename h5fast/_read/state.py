@@ -7,8 +7,8 @@ from typing import Literal
 from h5py import h5f
 
 from h5fast._append.handles import is_plain
-from h5fast._format.blocks import Damage
 from h5fast._format.catalogue import Catalogue
+from h5fast._format.metadata import Damage
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 from h5fast._h5py import phil

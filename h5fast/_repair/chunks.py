@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from h5fast._core import PAGE
-from h5fast._format.blocks import UNDEFINED, Damage, number
 from h5fast._format.header import Growing
-from h5fast._format.index import PREFIX, Entry, Index, Node
+from h5fast._format.index import PREFIX, ChunkEntry, Index, Node
+from h5fast._format.metadata import UNDEFINED, Damage, number
 from h5fast._repair.plan import Plan
 
 MOST_CUTS = 1024
@@ -78,7 +78,7 @@ class IndexCheck:
         self.plan.repairs.append(f"Mended a block of {self.what}, which was torn.")
 
     def _explain(self, node: Node) -> Node:
-        """`node`, right for every chunk within the extent, if a tear explains its checksum."""
+        """Mend `node` for every chunk within the extent, if a torn write explains its wrong checksum."""
         later = sorted({s.first + i * s.span for s in node.slots for i in range(s.used(self.count), s.count)})
         for chunks in [self.count, 2**64, *later[:MOST_CUTS]]:
             if self.plan.explains(node.address, node.data, node.cut(chunks)):
@@ -103,7 +103,7 @@ class IndexCheck:
         places = range(max(0, before // PAGE - 1) * PAGE, self.plan.overlay.size, PAGE if size >= 200 else 1)
         guesses = itertools.product(places[:MOST_ADDRESSES], (1, 2, 3, 4))
         for place, filters in itertools.islice(guesses, MOST_ADDRESSES):
-            entry = self.index.pack(Entry(place, size, 2**filters - 1))
+            entry = self.index.pack(ChunkEntry(place, size, 2**filters - 1))
             if self.plan.explains(node.address, node.data, body[:at] + entry + body[at + width :]):
                 return replace(node, data=node.data[:at] + entry + node.data[at + width :])
         raise Damage(f"{self.what} has a wrong checksum that no tear explains")

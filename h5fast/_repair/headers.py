@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from h5fast._format.blocks import UNDEFINED, Damage, is_sound, with_number
 from h5fast._format.header import Growing, as_growing, read_growing, read_header
+from h5fast._format.metadata import UNDEFINED, Damage, is_sound, with_number
 from h5fast._repair.plan import Plan
 
-LONGEST_SEARCH = 2**18  # rows that one write can have added, for all that we try
+LONGEST_SEARCH = 2**18  # the most rows that the torn write is assumed to have added
 TREE_HEAD_SIZE = 38
 
 

@@ -3,8 +3,8 @@
 import errno
 
 from h5fast._core import PAGE, checksum
-from h5fast._format.blocks import Blocks, Damage, is_sound
 from h5fast._format.journal import commit
+from h5fast._format.metadata import Blocks, Damage, is_sound
 from h5fast._format.overlay import Overlay
 from h5fast._os.durability import Durability
 from h5fast._os.locks import Lock

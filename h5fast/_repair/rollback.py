@@ -7,16 +7,16 @@ from dataclasses import replace
 from isal.isal_zlib import crc32
 
 from h5fast._core import checksum
-from h5fast._format.blocks import UNDEFINED, Damage, is_sound
 from h5fast._format.checkpoint import Mark, State, Tracked, leaf_crc, read_area
 from h5fast._format.header import Growing, read_growing
-from h5fast._format.index import Entry, Index
+from h5fast._format.index import ChunkEntry, Index
+from h5fast._format.metadata import UNDEFINED, Damage, is_sound
 from h5fast._format.superblock import Superblock
 from h5fast._repair.chunks import IndexCheck
 from h5fast._repair.plan import Plan
 
 READ_BYTES = 2**22
-Claim = tuple[Mark, Entry | None]  # a checkpoint also knows where the last chunk was; a tip does not
+Claim = tuple[Mark, ChunkEntry | None]  # a checkpoint also knows where the last chunk was; a tip does not
 
 
 def roll_back(plan: Plan, superblock: Superblock) -> None:
@@ -60,7 +60,7 @@ def _roll_back(plan: Plan, tracked: Tracked, trusted: State, newest: State, tips
 
 
 def _shown_length(dataset: Growing, lengths: list[int]) -> int | None:
-    """The length that the header's checksum vouches for, if there is one. A torn header has an earlier one."""
+    """The length that matches the header's checksum, if any. In a torn header, that is the length before."""
     address = dataset.length_at[0]
     for length, index in [(dataset.length, dataset.index), *((n, dataset.index) for n in lengths), (0, UNDEFINED)]:
         if checksum(dataset.bodies(length, index)[address]) == dataset.header.blocks[address][-4:]:
@@ -69,7 +69,7 @@ def _shown_length(dataset: Growing, lengths: list[int]) -> int | None:
 
 
 def _furthest(plan: Plan, dataset: Growing, name: str, trusted: State, claims: list[Claim]) -> Claim:
-    """The longest of `claims` that the chunks bear out, or else the `trusted` state."""
+    """The longest of `claims` whose CRC matches the stored chunks, or else the `trusted` state."""
     best: Claim = (trusted.mark, trusted.last)
     claims = sorted((claim for claim in claims if claim[0].length > trusted.mark.length), key=lambda c: c[0].length)
     with contextlib.suppress(Damage):  # the index or a chunk did not arrive, so no longer claim holds either
@@ -90,9 +90,9 @@ class _Proof:
         self._crc = start.crc
         self._rows = start.length - (start.length % self._band if self._index.filtered else 0)  # that the CRC covers
         self._entries = self._read_entries(start.length // self._band, dataset.chunks_for(longest))
-        self._current = (-1, Entry(0, 0, 0))
+        self._current = (-1, ChunkEntry(0, 0, 0))
 
-    def holds(self, mark: Mark, last: Entry | None) -> bool:
+    def holds(self, mark: Mark, last: ChunkEntry | None) -> bool:
         """Marks must be asked about in the order of their lengths."""
         held = mark.length % self._band if self._index.filtered else 0
         while self._rows < mark.length - held:
@@ -115,13 +115,13 @@ class _Proof:
         sizes = [held * self._row_bytes] * (entry.size == self._index.chunk_bytes) + [entry.size]
         return any(self._chunk_crc(0, entry, size) == mark.last_crc for size in sizes)
 
-    def _read_entries(self, first: int, stop: int) -> Iterator[tuple[int, Entry]]:
+    def _read_entries(self, first: int, stop: int) -> Iterator[tuple[int, ChunkEntry]]:
         for node in self._index.nodes(first, stop):
             if node.entries:
                 for chunk in range(max(first, node.entries.first), node.entries.first + node.entries.used(stop)):
                     yield chunk, self._index.entry(node, chunk)
 
-    def _entry(self, chunk: int) -> Entry:
+    def _entry(self, chunk: int) -> ChunkEntry:
         if self._current[0] < chunk:
             self._current = next(self._entries, self._current)
         if self._current[0] != chunk:
@@ -131,7 +131,7 @@ class _Proof:
     def _is_inside(self, address: int, size: int) -> bool:
         return self._plan.base + address + size <= self._plan.overlay.size
 
-    def _chunk_crc(self, crc: int, entry: Entry, size: int) -> int:
+    def _chunk_crc(self, crc: int, entry: ChunkEntry, size: int) -> int:
         return self._read_crc(crc32(entry.mask.to_bytes(4, "little"), crc), entry.address, size)
 
     def _read_crc(self, crc: int, address: int, size: int) -> int:
@@ -142,7 +142,9 @@ class _Proof:
         return crc
 
 
-def _restore_index(plan: Plan, dataset: Growing, name: str, trusted: State, length: int, last: Entry | None) -> None:
+def _restore_index(
+    plan: Plan, dataset: Growing, name: str, trusted: State, length: int, last: ChunkEntry | None
+) -> None:
     """Rewrite each block that appends since `trusted` may have touched, as it is for `length` rows."""
     index, count, band = Index(plan, dataset, name), dataset.chunks_for(length), dataset.chunk_rows
     old_count = dataset.chunks_for(trusted.mark.length)

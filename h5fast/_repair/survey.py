@@ -9,17 +9,17 @@ import h5py
 from h5py import h5l, h5z
 
 from h5fast._description import filters_of
-from h5fast._format.blocks import Damage
 from h5fast._format.catalogue import Catalogue, FormatError, read_catalogue
 from h5fast._format.file_space import round_end, stop_keeping_free_space
 from h5fast._format.header import Growing
 from h5fast._format.journal import apply_page_journal
+from h5fast._format.metadata import Damage
 from h5fast._format.superblock import JOURNALLED, OPEN_IN_SWMR, Superblock, find_superblock
 from h5fast._repair.chunks import IndexCheck
 from h5fast._repair.headers import check_header, shorten
+from h5fast._repair.lengths import disagreements, level, ragged_lengths
 from h5fast._repair.plan import COMPLETED, Plan, damaged
 from h5fast._repair.rollback import roll_back
-from h5fast._repair.streams import disagreements, level, ragged_lengths
 from h5fast._repair.tails import seal_tails
 
 MOST_HEAP_VALUES = 2**16  # a larger dataset of variable-length values is data, and only `info --verify` reads it
@@ -47,7 +47,14 @@ def survey(fd: int, path: str) -> Survey:
         raise damaged(path, damage) from None
     except FormatError:
         raise
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowError) as error:  # h5py's ways to say so
+    except (
+        OSError,
+        KeyError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+        OverflowError,
+    ) as error:  # h5py, on damage
         raise damaged(path, error) from error
 
 
@@ -178,7 +185,7 @@ def _check_storage(plan: Plan, dataset: h5py.Dataset, was_open: bool) -> None:
 
 
 def _read_suspects(dataset: h5py.Dataset, check: IndexCheck) -> None:
-    """A filter refuses to decode what a wrong entry points at."""
+    """Read the chunks whose entries were mended without proof. A filter raises if an entry is wrong."""
     if not check.suspect:
         return
     for number, _, _ in filters_of(dataset):

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from h5fast._core import Progress
-from h5fast._format.blocks import Blocks
 from h5fast._format.checkpoint import Area, Mark, State, Tracked, state_at, unpack_marks
 from h5fast._format.file_space import round_end, stop_keeping_free_space
 from h5fast._format.header import read_growing
+from h5fast._format.metadata import Blocks
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import OPEN_IN_SWMR, Superblock, find_superblock
 from h5fast._os.files import write_at

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 import h5py
 import numpy as np
 
-from h5fast._format.blocks import UNDEFINED, Blocks
 from h5fast._format.catalogue import ATTRIBUTE, LOG, OWN_GROUP, PARTS, is_own, own_attributes, restore_attributes
 from h5fast._format.header import Growing, as_growing, read_growing, read_header
 from h5fast._format.index import HEAD_SIZE, Index
+from h5fast._format.metadata import UNDEFINED, Blocks
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 from h5fast._repair.survey import address_of

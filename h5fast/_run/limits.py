@@ -21,7 +21,7 @@ class Limits:
     seconds: float | None = None
     counted: str | None = None
     closed_rows: int = 0  # in the part, of the streams that are not open
-    began: float = 0  # when the part did
+    began: float = 0  # when the present part began
 
     def rows_in_part(self, streams: Streams) -> int:
         return self.closed_rows + sum(stream.sink.length for stream in streams.values())

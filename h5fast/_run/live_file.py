@@ -88,7 +88,7 @@ class LiveFile(OpenFile):
         return TailSlab(layout, dataset, self._handle, self._space, filters, progress, column)
 
     def flush(self) -> None:
-        """Each write has flushed its datasets already, or else failed for good."""
+        """Only raise after a failed write, since each write flushes its own datasets."""
         if self._handle:
             refuse_after_failure(self._handle)
 
@@ -125,7 +125,7 @@ class LiveFile(OpenFile):
         self.durability.sync(self.lock.fd, self.lock.path)
 
     def trim(self) -> None:
-        """The end of a chunk may not be written yet, and a closed file that is too short does not open."""
+        """Also lengthen the file: the end of its last chunk may be unwritten, and HDF5 refuses a short file."""
         with phil:
             self._finish_undoing(self._slabs)
             if self._handle:
@@ -153,7 +153,7 @@ class LiveFile(OpenFile):
             raise FileNotFoundError(errno.ENOENT, "the file has been moved, so it cannot be edited", self.lock.path)
         self.refuse_other_handles()
         checkpoints = mark_open(content, self.lock.path, streams, self.durability.active)
-        if not self.catalogue.open:  # or after a kill nothing would say that the permissions are to be given back
+        if not self.catalogue.open:  # a file that is not marked as open must not be left read-only by a kill
             self.lock.unprotect()
         self.detach()
         commit_or_fail(self.lock, content, self.durability)

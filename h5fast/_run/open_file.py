@@ -48,7 +48,7 @@ class OpenFile:
             self.is_attached = True
 
     def attach_again(self, streams: Sequence[OpenStream]) -> None:
-        """After a step that failed, or to start checkpoints."""
+        """Open the file again for `streams`, after a step that failed or in order to start checkpoints."""
         self.attach(streams)
 
     def _open(self, streams: Sequence[OpenStream]) -> None:
@@ -79,7 +79,7 @@ class OpenFile:
                     slab.flushed()
 
     def seal(self, stream: OpenStream) -> None:
-        """Leave the datasets of `stream` as they are to stay. This may fail, and more rows may yet follow."""
+        """Bring the datasets of `stream` into their final form. This may fail, and more rows may still follow."""
         self.flush()
 
     def release_stream(self, stream: OpenStream) -> None:
@@ -89,7 +89,7 @@ class OpenFile:
             slab.dataset.close()
 
     def sync(self) -> None:
-        """Bring what is written to the device, where it is of use before the file is closed."""
+        """Sync the open file, if a recovery could make use of that. This base class does nothing."""
 
     def trim(self) -> None:
         """Make the file as long as HDF5 has allocated, and give back the space that was reserved past that."""
@@ -113,5 +113,5 @@ class OpenFile:
                 h5py.File(handle).close()  # unlike the id's own `close`, this ends others' references to it too
 
     def close(self) -> None:
-        """`detach`, for good."""
+        """Have HDF5 close the file for the last time. The lock stays with the caller."""
         self.detach()

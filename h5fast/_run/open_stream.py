@@ -29,7 +29,7 @@ class OpenStream:
         self.key, self.name, self.entry, self.home = key, entry.name, entry, entry
         self.column_names = None if entry.columns is None else tuple(entry.columns)
         self.sink = Sink()
-        self.is_short = False  # whether it is expected to be
+        self.is_short = False  # whether it is expected to have few rows
         self.columns: dict[str, Column] = {}
         self.layouts: dict[str, Layout] = {}
         self._models = models
@@ -58,7 +58,7 @@ class OpenStream:
 
     @property
     def rows(self) -> int:
-        """Those that are written, in all the files of the run."""
+        """How many rows are written, in all the files of the run."""
         return self.sink.earlier + self.sink.length
 
     def follow_on(self) -> None:
@@ -156,7 +156,7 @@ def in_the_way(file: h5py.File, entry: Entry) -> str | None:
 
 
 def _is_taken(file: h5py.File, name: str) -> bool:
-    """Whether a stream may have that name."""
+    """Whether `file` has anything under `name` but an empty group."""
     found = file.get(name or "/")
     return found is not None and (not isinstance(found, h5py.Group) or len(found) > 0)
 

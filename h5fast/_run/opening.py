@@ -29,8 +29,8 @@ from h5fast._run.limits import Limits
 from h5fast._run.live_file import LiveFile
 from h5fast._run.open_stream import OpenStream
 from h5fast._run.rolling import Rolling, check_in_part, make_in_master, place
+from h5fast._run.run_store import RunStore
 from h5fast._run.single_file import SingleFile
-from h5fast._run.store import RunStore
 from h5fast._run.streams import History, Hook, new_file
 
 ROLLOVER_OPTIONS = "rows_per_file, bytes_per_file, seconds_per_file or keep_files"
@@ -133,7 +133,7 @@ def _resume(request: Request, lock: Lock, undo: ExitStack) -> RunStore:
     history = _history(catalogue, found.rows, streams)
     found.plan.apply(lock, request.durability)
     remove_draft(path)
-    request.durability.sync_name(path)  # its last writer may never have got to that
+    request.durability.sync_name(path)  # its last writer may have died before it synced the name
     live = LiveFile(lock, catalogue, request.durability)
     content = live.view()
     with content.open(path, "r+") as file:

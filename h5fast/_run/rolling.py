@@ -21,7 +21,7 @@ from h5fast._run.edit_guard import changed, guarded
 from h5fast._run.live_file import LiveFile
 from h5fast._run.open_file import OpenFile
 from h5fast._run.open_stream import OpenStream, in_the_way
-from h5fast._run.store import Files, RunStore
+from h5fast._run.run_store import Files, RunStore
 from h5fast._run.streams import Columns, Hook, columns_of, no_stream
 
 # Writing a master costs more the more parts it has. So it may lag by one part in this many, until the next tick.
@@ -94,7 +94,7 @@ class Rolling(Files):
             return
         if not master.is_current(self._begun(), not closing) or (closing and not is_at(master.lock.fd, master.path)):
             master.publish(self._begun(), is_open=not closing)
-        master.lock.settle()
+        master.lock.unpark()
         if not master.lock.parked:  # or other programs would still see the master that shows them
             master.remove_old_parts()
         if closing and self._has_empty_part:
@@ -111,7 +111,7 @@ class Rolling(Files):
     # Edits
 
     def columns(self, name: str) -> Columns:
-        """Only the parts know a stream's filters."""
+        """The stream's columns, read from a part: a virtual dataset does not record filters."""
         master = self._master
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(master.view().open(master.path, "r"))
@@ -127,7 +127,7 @@ class Rolling(Files):
             return columns_of(entry, datasets)
 
     def add(self, store: RunStore, stream: OpenStream) -> None:
-        """The master gets the stream first, as a part may lack one."""
+        """Add the stream to the master first. A crash may then leave a part without it, which readers allow."""
         master, streams = self._master, [*store.streams.values(), stream]
         shown = master.view()
         with shown.editing(master.path) as file:

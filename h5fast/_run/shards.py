@@ -12,13 +12,13 @@ from h5fast._format.catalogue import Catalogue
 from h5fast._format.overlay import Overlay
 from h5fast._os.drafts import Draft, draft_path, put_file, remove_draft
 from h5fast._os.durability import Durability
-from h5fast._os.files import exists, is_at, open_to_read, remove, resolve
+from h5fast._os.files import exists_error, is_at, open_to_read, remove, resolve
 from h5fast._os.locks import claim
 from h5fast._read.part_names import part_name, parts_in, refuse_long_name
 from h5fast._repair.survey import survey
 from h5fast._run.open_file import OpenFile
 from h5fast._run.open_stream import OpenStream
-from h5fast._run.store import Files
+from h5fast._run.run_store import Files
 from h5fast._run.streams import new_file
 
 
@@ -72,7 +72,7 @@ class Shards(Files):
         for index, shard in parts_in(self._folder, self._stem, ".h5").items():
             is_listed = os.path.basename(shard) in listed
             if not is_listed and os.path.basename(shard) not in noted_names:
-                raise exists(shard, f"the file is named like a shard of {spelled}, which does not list it")
+                raise exists_error(shard, f"the file is named like a shard of {spelled}, which does not list it")
             if mode != "a" or (not is_listed and kind == "old"):
                 doomed.append(shard)
                 continue
@@ -124,7 +124,7 @@ class Shards(Files):
     def end(self, part: OpenFile) -> None:
         if any(part.rows.values()):
             if os.path.lexists(self._draft.target):
-                raise exists(self._draft.target, "the file has appeared under the name of the next shard")
+                raise exists_error(self._draft.target, "the file has appeared under the name of the next shard")
             self._note("new", [self._draft.target])
             self._draft.publish(self.durability, replace=False)
             self._lines.append(part_name(self._spelled, ".h5", self._next))

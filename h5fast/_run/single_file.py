@@ -9,7 +9,7 @@ from h5fast._format.journal import commit
 from h5fast._run.edit_guard import guarded
 from h5fast._run.live_file import LiveFile
 from h5fast._run.open_stream import OpenStream
-from h5fast._run.store import Files, RunStore
+from h5fast._run.run_store import Files, RunStore
 from h5fast._run.streams import Columns, Hook, columns_of, no_stream
 
 

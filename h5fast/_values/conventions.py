@@ -106,7 +106,7 @@ def _text(dataset: h5py.Dataset, name: str) -> str:
 
 
 def _clock(dataset: h5py.Dataset) -> Clock | None:
-    """None too where the counts are packed, or on a calendar or from an epoch that numpy cannot follow."""
+    """How the dataset counts time. None if it does not, or with a scale, calendar or epoch that numpy lacks."""
     units = _UNITS.fullmatch(_text(dataset, "units").strip())
     if not units or units[1] not in _UNIT_CODES or "scale_factor" in dataset.attrs or "add_offset" in dataset.attrs:
         return None

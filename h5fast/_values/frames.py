@@ -17,7 +17,7 @@ def _library(value: Any) -> str:
 
 
 def _is_pandas(value: Any, *classes: str) -> bool:
-    """Unlike the others', pandas's classes are often subclassed."""
+    """Whether `value` is of a class of pandas, or of a subclass, which is common with that library."""
     pandas = sys.modules.get("pandas")
     return any(isinstance(value, getattr(pandas, name, ())) for name in classes)
 

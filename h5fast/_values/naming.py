@@ -39,7 +39,7 @@ def _named(value: Any, wanted: Container[str] = ()) -> Any:
 
 
 def _is_empty_group(value: Any) -> bool:
-    """Such as the `info={}` of a step, for which `Column.like` makes no column."""
+    """Whether `value` is a mapping with no leaves, such as `info={}`. `Column.like` makes no column for it."""
     return is_nested(value) and not flattened(value)
 
 
@@ -81,7 +81,7 @@ class ColumnNames:
         return [found.get(column) for column in range(len(names))]
 
     def _names_the_only_column(self, row: Any, keys: list[Any]) -> bool:
-        """Otherwise `row` is that column's own value: a record, or a Series."""
+        """Whether `row` names the table's only column. If not, it is that column's value: a record, or a Series."""
         if type(row) is dict:
             keys = [key for key in keys if key in self.tree or not _is_empty_group(row[key])]
         return keys[0] in self.tree if len(keys) == 1 else not keys and isinstance(row, Mapping)

@@ -14,7 +14,7 @@ from h5fast._values.wrappers import byte_view, is_array_like, is_masked_scalar, 
 
 
 def is_missing_row(row: Any, form: str) -> bool:
-    """NaN alone is no row of any form, but only for text and blobs is it surely meant as a gap."""
+    """Whether `value` stands for a missing row. A lone NaN does so only in a column of text or blobs."""
     return is_null(row) or is_masked_scalar(row) or (form != "array" and is_pandas_gap(row))
 
 

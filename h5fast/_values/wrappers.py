@@ -177,7 +177,7 @@ def _from_columnar(value: Any, rule: Rule, strict: bool, where: str) -> Any:
 
 
 def _refuse_quantity(value: Any, where: str) -> None:
-    """Know pint's and quantities' by `magnitude`, astropy's and unyt's by `to_value`, and an astropy Column."""
+    """Refuse a value with a physical unit. pint and quantities have `magnitude`; astropy and unyt `to_value`."""
     if any(hasattr(type(value), name) for name in ("magnitude", "to_value", "quantity")):
         unit = getattr(value, "units" if hasattr(value, "units") else "unit", None)
     else:

@@ -78,10 +78,13 @@ include "write/sink.pxi"
 
 # Accepting rows; ordered commits
 include "buffer/batch.pxi"
-include "buffer/signals.pxi"
+include "buffer/turns.pxi"
 include "buffer/pace.pxi"
 include "buffer/queue.pxi"
 include "buffer/buffer.pxi"
+include "buffer/copy.pxi"
+include "buffer/borrow.pxi"
+include "buffer/accept.pxi"
 
 # The compiled methods of the appenders
 include "api/appender.pxi"

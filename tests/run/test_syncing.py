@@ -142,7 +142,7 @@ def test_the_cached_part_of_a_run_is_bounded(path, monkeypatch, options):
 
     for name, size in {"STEP": 2**21, "WINDOW": 2**22, "MOST_LATE": 2**23}.items():
         monkeypatch.setattr(write_behind, name, size)
-    monkeypatch.setattr("h5fast._run.store.STEP", 2**21)
+    monkeypatch.setattr("h5fast._run.run_store.STEP", 2**21)
     (probe := path.with_name("probe.h5")).write_bytes(bytes(2**22))
     with open(probe, "rb") as file:
         device.evict(file.fileno(), 0, 2**22)

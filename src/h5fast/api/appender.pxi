@@ -125,7 +125,7 @@ cdef class AppendMethods:
         cdef Buffer buffer = self.open_buffer()
         if not many and place(buffer, PySequence_Fast_ITEMS(values), NULL):
             return advance(buffer, 1)
-        return buffer.accept(make_batch(buffer.codecs, values, many))
+        return accept_batch(buffer, make_batch(buffer.codecs, values, many))
 
     cdef list arrange(self, tuple positional, dict named, str parameter):
         """One value for each column, in their order. `parameter` is the name of a lone dataset's argument."""
@@ -146,7 +146,7 @@ cdef class AppendMethods:
             if place(buffer, args, NULL):
                 advance(buffer, 1)
             else:
-                buffer.accept(make_batch(buffer.codecs, [<object>args[0]], False))
+                accept_batch(buffer, make_batch(buffer.codecs, [<object>args[0]], False))
             return
         if self.is_table and matcher.match_call(args, given, keywords):
             if matcher.matched == buffer.columns and (keywords or given > 1):
@@ -213,10 +213,10 @@ cdef class AppendMethods:
         for codec in codecs:
             if not codec.optional:
                 raise ValueError(f"{codec.where}: cannot skip rows, as the column was made without missing=")
-        buffer.placeable(left, 1)
+        has_place_for(buffer, left, 1)
         while left:
             count = min(left, max(1, MOST_SKIPPED_BYTES // buffer.row_total))
-            buffer.accept(batch_of_gaps(codecs, count))
+            accept_batch(buffer, batch_of_gaps(codecs, count))
             left -= count
             PyErr_CheckSignals()
 

@@ -35,7 +35,8 @@ cdef class Pace:
     # caller with small rows waits awake, without the GIL, for the next write, and fills a block during that.
 
     cdef bint await_write(self, Slab slab) noexcept:
-        """Wait awake, for a moment, until a write to `slab` begins. False if that has lately been in vain."""
+        """Wait awake, for a moment, until a write to `slab` begins. Does nothing, and returns False, if a
+        recent wait of this kind timed out."""
         cdef size_t seen = slab.steps
         cdef double deadline
         if self.sleeps:

@@ -7,15 +7,15 @@ cdef double CLAIM_SECONDS = 1.0
 
 cdef class Queue:
     cdef readonly Sink sink
-    cdef WorkerSignals signals
+    cdef Turns turns
     cdef list blocks, encoders
     cdef bint encodes
     cdef Py_ssize_t depth
     cdef object error
     cdef public object store  # the owner of the files, which says how many rows fit
 
-    def __init__(self, layouts, Sink sink not None, WorkerSignals signals not None, store):
-        self.sink, self.signals, self.store = sink, signals, store
+    def __init__(self, layouts, Sink sink not None, Turns turns not None, store):
+        self.sink, self.turns, self.store = sink, turns, store
         self.blocks = []
         self.encoders = [find_encoder(layout) for layout in layouts]
         self.encodes = any([encoder is not None for encoder in self.encoders])
@@ -23,7 +23,7 @@ cdef class Queue:
     cdef int push(self, Block block, bint wake) except -1:
         block.ready = not self.encodes
         self.blocks.append(block)
-        return self.signals.wake() if wake else 0
+        return self.turns.wake() if wake else 0
 
     cdef int retire(self, Block block) except -1:
         """`block` has left the queue."""
@@ -36,7 +36,7 @@ cdef class Queue:
     def report(self, error):
         """Keep a failure in the background for the caller's next call. Workers rest until then."""
         self.set_error(error)
-        self.signals.notify()
+        self.turns.notify()
 
     cdef int encode(self, Block block) except -1:
         cdef list arrays = block.arrays, encoded = block.encoded, values = block.values
@@ -60,7 +60,7 @@ cdef class Queue:
             block.encoders -= 1
         if block.generation == generation and not block.ready:
             block.encoded, block.ready = encoded, True
-        return self.signals.notify()
+        return self.turns.notify()
 
     cdef bint encode_next(self) except -1:
         """Encode a block that no one has claimed. Going no deeper than `depth` bounds the memory."""
@@ -80,10 +80,10 @@ cdef class Queue:
         """
         cdef Block block
         cdef bint is_full = False
-        self.signals.enter()
+        self.turns.enter()
         store = self.store
         try:
-            for _ in range(len(self.blocks) if self.signals.paused_by is None else 0):
+            for _ in range(len(self.blocks) if self.turns.paused_by is None else 0):
                 if not self.blocks or not (<Block>self.blocks[0]).ready:
                     break
                 block = self.blocks[0]
@@ -93,13 +93,13 @@ cdef class Queue:
                 del self.blocks[0]
                 self.retire(block)
                 self.set_error(None)
-                self.signals.notify()
+                self.turns.notify()
         finally:
-            self.signals.leave()
+            self.turns.leave()
         if is_full and not store.make_room(self, wait):  # outside the turn
             return False
         if self.blocks:
-            self.signals.wake()
+            self.turns.wake()
         return True
 
     cdef bint write_what_fits(self, Block block) except -1:
@@ -124,10 +124,10 @@ cdef class Queue:
         cdef double since = 0
         while self.blocks and self.sink.written < target:
             head = self.blocks[0]
-            if self.signals.paused_by is not None:
+            if self.turns.paused_by is not None:
                 if not wait:
                     break
-                self.signals.await_resume()
+                self.turns.await_resume()
             elif head.ready:
                 if not self.commit(wait):
                     break
@@ -135,7 +135,7 @@ cdef class Queue:
                 if head is not awaited:
                     awaited, since = head, monotonic()
                 if monotonic() - since < CLAIM_SECONDS:
-                    self.signals.wait(CLAIM_SECONDS / 10)
+                    self.turns.wait(CLAIM_SECONDS / 10)
                 else:
                     self.encode(head)
         return 0
@@ -145,11 +145,11 @@ cdef class Queue:
         if (self.error is not None and not retry) or not self.blocks:
             return False
         try:
-            if (<Block>self.blocks[0]).ready and self.signals.paused_by is None:
-                if not self.signals.busy:
+            if (<Block>self.blocks[0]).ready and self.turns.paused_by is None:
+                if not self.turns.busy:
                     self.commit()
                     return True
-                self.signals.missed = True
+                self.turns.missed = True
             return self.encode_next()
         except Exception as error:
             self.report(error)

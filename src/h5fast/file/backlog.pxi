@@ -36,7 +36,7 @@ cdef class Backlog:
     def __init__(self, layout, dataset):
         rule = layout.rule
         self.slab = PlacedSlab(layout, dataset)
-        self.queue = Queue([layout], Sink(), WorkerSignals(0, None), None)
+        self.queue = Queue([layout], Sink(), Turns(0, None), None)
         self.queue.depth = most_encoders + 2
         self.axis, self.dtype, self.has_objects = layout.axis, rule.dtype, rule.dtype.hasobject
         self.row_bytes, self.row_items, self.band = layout.row_bytes, math.prod(layout.dims), layout.chunks[0]

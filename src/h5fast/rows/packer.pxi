@@ -99,7 +99,7 @@ cdef inline void reverse(char* data, Py_ssize_t size) noexcept:
 
 
 cdef inline Py_ssize_t text_bytes(object text) noexcept:
-    """At least its size in memory, and in UTF-8."""
+    """An upper bound on the string's size, both in memory and as UTF-8."""
     if type(text) is bytes:
         return PyBytes_GET_SIZE(text)
     return PyUnicode_GET_LENGTH(text) * (1 if PyUnicode_IS_COMPACT_ASCII(text) else 4)

@@ -64,7 +64,7 @@ cdef class Slab:
                 self.chunk_overhead = 3 * self.chunk_overhead + 2 * self.tiling.chunk_bytes
 
     def __dealloc__(self):
-        self.settle()  # or the file's other writers would hold space for it for ever
+        self.note_cache_empty()  # or the file's other writers would hold space for it for ever
 
     cdef int check(self, int64_t status) except -1 nogil:
         if status < 0:
@@ -210,7 +210,7 @@ cdef class Slab:
             origin[0] = start + self.tiling.chunk_rows
             self.resize(origin[0] + 1)
         self.locate_chunk(origin, in_file)
-        h5.H5Dget_chunk_storage_size(self.id, in_file, &size)  # fails if there is none, which serves too
+        h5.H5Dget_chunk_storage_size(self.id, in_file, &size)  # even a failure has that effect
         return 0
 
     cdef int64_t stage(self, Block block, Py_ssize_t column, Py_ssize_t start, Py_ssize_t count) except -1:
@@ -328,7 +328,7 @@ cdef class Slab:
         # would put in doubt few. Doing so just as a band ends avoids compressing that band twice.
         if self.live or (max(self.cached_bytes, doubtful) > MOST_CACHED and end // band > self.start // band):
             self.flush()
-            self.settle()
+            self.note_cache_empty()
         return 0
 
     cdef int flush(self) except -1 nogil:
@@ -336,9 +336,9 @@ cdef class Slab:
 
     def flushed(self):
         """Note that the file was flushed."""
-        self.settle()
+        self.note_cache_empty()
 
-    cdef void settle(self) noexcept nogil:
+    cdef void note_cache_empty(self) noexcept nogil:
         """Note that HDF5 has nothing cached for this dataset."""
         if self.space is not None:
             self.space.cached_bytes -= self.cached_bytes

@@ -4,7 +4,7 @@
 # in a finalizer or a signal handler, and Ctrl-C cannot leave one locked.
 
 
-cdef class WorkerSignals:
+cdef class Turns:
     """A *turn* is h5py's lock, held for one step of work on the pipeline's files.
 
     A *pause* keeps other threads from their turns without holding that lock, for work that runs

@@ -23,7 +23,7 @@ def _written(catalogue: Catalogue) -> list[Entry]:
 
 
 def level(plan: Plan, catalogue: Catalogue, datasets: dict[str, Growing]) -> None:
-    """A crash between the flushes of two columns leaves the first with rows that the second lacks."""
+    """Cut each stream's columns to the shortest. A crash between the flushes of two columns leaves them uneven."""
     for stream in _written(catalogue):
         names = [name for name in stream.paths if name in datasets and name not in catalogue.ragged]
         length = min((datasets[name].length for name in names), default=0)
@@ -48,7 +48,7 @@ def ragged_lengths(file: h5py.File, catalogue: Catalogue, datasets: dict[str, Gr
 
 
 def disagreements(file: h5py.File, catalogue: Catalogue, rows: dict[str, int]) -> Iterator[str]:
-    """What no crash explains: another program has resized some of a stream's datasets."""
+    """Describe each stream whose datasets differ in length. No crash causes that; another program has."""
     for stream in _written(catalogue):
         names = [name for name in stream.paths if name in rows]
         lengths = {name: rows[name] for name in names if name not in catalogue.ragged}

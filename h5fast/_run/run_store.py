@@ -10,7 +10,7 @@ import h5py
 
 from h5fast._append.store import Store
 from h5fast._append.threads import start_thread
-from h5fast._core import Queue, Sink, WorkerSignals, h5py_unlocked
+from h5fast._core import Queue, Sink, Turns, h5py_unlocked
 from h5fast._h5py import phil
 from h5fast._os.durability import Durability
 from h5fast._os.signals import signals_deferred
@@ -75,7 +75,7 @@ class RunStore(Store):
         self.file: OpenFile | None = None
         self.history = History()
         self.is_finished = False
-        self._syncs_itself = durability.active  # false if only an explicit `sync` has made it active
+        self._syncs_itself = durability.active  # true if the run syncs by itself
         self._write_behind = WriteBehind(durability)
         self._mutex = threading.RLock()
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()  # of the thread
@@ -85,8 +85,8 @@ class RunStore(Store):
         if streams:
             limits.counted, streams[0].sink.period = streams[0].name, limits.rows or 0
 
-    def start(self, signals: WorkerSignals) -> None:
-        super().start(signals)
+    def start(self, turns: Turns) -> None:
+        super().start(turns)
         self._note_synced(self._rows())
         if self._syncs_itself or self.files.rolls:
             start_thread(self._work)
@@ -120,10 +120,10 @@ class RunStore(Store):
             while True:
                 # In this order: in Python 3.14, Ctrl-C can land just after `with` has taken a lock, and leave it taken.
                 with signals_deferred(), self._mutex:
-                    if self.signals.paused_by in (None, threading.get_ident()):
+                    if self.turns.paused_by in (None, threading.get_ident()):
                         yield
                         return
-                self.signals.await_resume()
+                self.turns.await_resume()
 
     def is_busy_here(self) -> bool:
         return self._mutex._is_owned()  # type: ignore[attr-defined]
@@ -131,18 +131,18 @@ class RunStore(Store):
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """No other thread touches the files in the body, which may take long, and all that they hold is synced."""
-        self.signals.refuse_own_pause()
+        self.turns.refuse_own_pause()
         try:
             with self.exclusively():
                 self.refuse_unless_paused(yet=False)
-                self.signals.run(self.signals.pause)
+                self.turns.run(self.turns.pause)
                 if self._is_full:
                     self._close_part()
-                self._settle()
+                self._trim_and_sync()
                 self.files.update()
             yield
         finally:
-            self.signals.resume()
+            self.turns.resume()
 
     @contextlib.contextmanager
     def edit(self, editing: contextlib.AbstractContextManager[h5py.File]) -> Iterator[h5py.File]:
@@ -153,11 +153,11 @@ class RunStore(Store):
 
     def end_pause(self) -> None:
         self._open_edit.__exit__(InterruptedError, InterruptedError(), None)
-        self.signals.resume(anyones=True)
+        self.turns.resume(anyones=True)
 
     def refuse_unless_paused(self, yet: bool = True) -> None:
-        """The exit of the process ends the pause of a daemon thread, and closes the run."""
-        if self.is_finished or (yet and self.signals.paused_by != threading.get_ident()):
+        """Raise if the run was closed during an edit, as the end of the process does to a daemon thread's."""
+        if self.is_finished or (yet and self.turns.paused_by != threading.get_ident()):
             raise ValueError("the run is closed")
 
     # Rows
@@ -190,7 +190,7 @@ class RunStore(Store):
         assert self.file
         room = self.limits.room(self.file, self.streams, sink, rows, row_bytes)
         self._is_full = not room
-        if self._syncs_itself:  # no more than a step's worth, so that we hear how much is written
+        if self._syncs_itself:  # at most one step of write-behind, so the sink asks again and is counted
             room = min(room, max(rows, int(STEP / len(self.streams) / max(row_bytes, 1e-3))))
             if self._write_behind.count(int(room * row_bytes)) and self._jobs.empty():
                 self._jobs.put(self._write_behind.step)
@@ -222,7 +222,7 @@ class RunStore(Store):
             if queue.has_rows:
                 self._provide_file()
         except Exception:
-            self._failed_in_background = True  # so the caller tries next, and gets the error
+            self._failed_in_background = True  # the next append then tries itself, and raises the error
         finally:
             self._is_handed_over = False
 
@@ -248,7 +248,7 @@ class RunStore(Store):
                 self._seal_file()
                 for stream in self.streams.values():
                     stream.sink.leave_file()
-            self._settle()
+            self._trim_and_sync()
             part.refuse_if_lost()
             part.close()
             self.files.end(part)
@@ -268,7 +268,7 @@ class RunStore(Store):
             self._tick()
 
     def _tick(self) -> None:
-        """Do what was put off."""
+        """Close a part that is full or has had its time, and bring the list of parts up to date."""
         if not (self.is_finished or self._is_closing):
             with phil if self.limits.seconds else contextlib.nullcontext():
                 self._is_full |= self.file is not None and self.limits.is_over(self.streams)
@@ -283,8 +283,8 @@ class RunStore(Store):
 
     def after_flush(self, asked: bool) -> None:
         self.durability.check()
-        self.signals.run(self._refuse_if_lost)
-        # The timer must get back to flushing, so it leaves a full part and the list to the thread.
+        self.turns.run(self._refuse_if_lost)
+        # Only an explicit flush closes a full part and rewrites the list; otherwise the background thread does.
         catches_up = asked and (self._is_full or self.files.is_behind())
         if self.durability.each_flush or catches_up:
             with self.exclusively():
@@ -343,8 +343,8 @@ class RunStore(Store):
         with phil:
             return self._closed_rows | {stream.key: stream.rows for stream in self.streams.values()}
 
-    def _settle(self) -> None:
-        """Ready the file to be closed, or opened anew."""
+    def _trim_and_sync(self) -> None:
+        """Give back reserved space and sync, before the file is closed or opened again."""
         self.durability.check()
         if self.file:
             self.file.trim()
@@ -377,7 +377,7 @@ class RunStore(Store):
                 assert self.file
                 self.file.seal(stream)
 
-    def finalize(self) -> None:
+    def prepare_close(self) -> None:
         with self.exclusively():
             if self.is_finished:
                 return
@@ -387,12 +387,12 @@ class RunStore(Store):
                 self._is_closing = True
             else:
                 self._seal_file()
-                self._settle()
+                self._trim_and_sync()
 
     def finish(self) -> None:
         with self.exclusively():
             self.is_finished = True
-            if self.file and self.files.rolls:  # `finalize` has failed, and the rows that remain were discarded
+            if self.file and self.files.rolls:  # `prepare_close` has failed, and the rows that remain were discarded
                 self.file.close()
         self.files.finish()
 
