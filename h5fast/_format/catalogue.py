@@ -173,6 +173,11 @@ _HEAD = [each.name for each in fields(Catalogue) if each.name not in ("entries",
 _ENTRY = [each.name for each in fields(Entry)]
 
 
+def has_log(file: h5py.File) -> bool:
+    """Whether `file` is a master, from format 3 on."""
+    return file.id.links.exists(OWN_GROUP.encode()) and LOG in file
+
+
 def is_own(name: str) -> bool:
     """Whether the path `name` lies in the group that a master keeps for itself."""
     return name.partition("/")[0] == OWN_GROUP
@@ -180,12 +185,8 @@ def is_own(name: str) -> bool:
 
 def own_attributes(file: h5py.File, most: int | None = None) -> dict[str, bytes]:
     """The attributes that hold the log, or only the first few."""
-    found = {}
-    for name in itertools.islice(itertools.chain([ATTRIBUTE], (f"{ATTRIBUTE}.{n}" for n in itertools.count(1))), most):
-        if not h5a.exists(file.id, name.encode()):
-            break
-        found[name] = _read_attribute(file, name)
-    return found
+    names = itertools.islice(itertools.chain([ATTRIBUTE], (f"{ATTRIBUTE}.{n}" for n in itertools.count(1))), most)
+    return {name: _read_attribute(file, name) for name in itertools.takewhile(file.attrs.__contains__, names)}
 
 
 def restore_attributes(file: h5py.File, attributes: Mapping[str, bytes]) -> None:
@@ -239,7 +240,7 @@ def read_catalogue(file: h5py.File) -> Catalogue | None:
 
 def load_catalogue(file: h5py.File) -> Catalogue | None:
     """The catalogue as it was written, in which names may be out of date."""
-    is_master = LOG in file  # whatever attributes were copied onto it
+    is_master = has_log(file)  # whatever attributes were copied onto it
     attributes = {} if is_master else own_attributes(file)
     try:
         text = file[LOG][()].tobytes().partition(b"\0")[0] if is_master else attributes[ATTRIBUTE]

@@ -10,17 +10,16 @@ from h5fast._format.metadata import Blocks
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import OPEN_IN_SWMR, Superblock, find_superblock
 from h5fast._os.files import write_at
-from h5fast._repair.survey import address_of
 from h5fast._run.open_stream import OpenStream
 
 
-def mark_open(overlay: Overlay, path: str, streams: Sequence[OpenStream], protect: bool) -> "Checkpoints | None":
+def mark_open(overlay: Overlay, streams: Sequence[OpenStream], protect: bool) -> "Checkpoints | None":
     """Make the closed file in `overlay` one that is open in SWMR mode; with `protect`, against a power cut too."""
     superblock = find_superblock(overlay)
     blocks = Blocks(overlay, superblock.offset)
     stop_keeping_free_space(blocks, superblock)
     overlay.size = superblock.end
-    checkpoints = Checkpoints(blocks, superblock, path, streams) if protect and streams else None
+    checkpoints = Checkpoints(blocks, superblock, streams) if protect and streams else None
     overlay.put(superblock.offset, superblock.changed(OPEN_IN_SWMR))
     return checkpoints
 
@@ -28,9 +27,8 @@ def mark_open(overlay: Overlay, path: str, streams: Sequence[OpenStream], protec
 class Checkpoints:
     """Puts a new area for `streams` into the overlay of `blocks`."""
 
-    def __init__(self, blocks: Blocks, superblock: Superblock, path: str, streams: Sequence[OpenStream]) -> None:
-        with blocks.overlay.open(path, "r") as file:
-            addresses = {name: address_of(file, name) or 0 for stream in streams for name in stream.paths}
+    def __init__(self, blocks: Blocks, superblock: Superblock, streams: Sequence[OpenStream]) -> None:
+        addresses = {name: address for stream in streams for name, address in stream.addresses.items()}
         datasets = {name: read_growing(blocks, address, name) for name, address in addresses.items()}
         tracked = [[Tracked(name, addresses[name], datasets[name].fixed_crc()) for name in s.paths] for s in streams]
         self._area = Area.new(superblock.end, tracked)

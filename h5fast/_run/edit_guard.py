@@ -1,18 +1,28 @@
 """Refuses an edit that has changed a stream which is still taking rows, or what the run keeps for itself."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import h5py
 import numpy as np
 
-from h5fast._format.catalogue import ATTRIBUTE, LOG, OWN_GROUP, PARTS, is_own, own_attributes, restore_attributes
+from h5fast._format.catalogue import (
+    ATTRIBUTE,
+    LOG,
+    OWN_GROUP,
+    PARTS,
+    has_log,
+    is_own,
+    own_attributes,
+    restore_attributes,
+)
 from h5fast._format.header import Growing, as_growing, read_growing, read_header
 from h5fast._format.index import HEAD_SIZE, Index
 from h5fast._format.metadata import UNDEFINED, Blocks
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 from h5fast._repair.survey import address_of
+from h5fast._run.open_stream import OpenStream, Span
 from h5fast._run.streams import Hook
 
 _TYPE, _FILL, _FILTERS = 0x03, 0x05, 0x0B  # messages of a header
@@ -20,13 +30,15 @@ _TYPE, _FILL, _FILTERS = 0x03, 0x05, 0x0B  # messages of a header
 
 @contextlib.contextmanager
 def guarded(
-    view: Callable[[], Overlay], content: Overlay, path: str, open_paths: Sequence[str], then: Hook | None = None
+    view: Callable[[], Overlay], content: Overlay, path: str, streams: Sequence[OpenStream], then: Hook | None = None
 ) -> Iterator[h5py.File]:
     """Give `content` to the user's code, and `then` to ours. `view` gives the file as it was.
 
-    The datasets at `open_paths` must stay as they are. The catalogue's attributes are put back if they were
+    The open `streams` must stay as they are. The catalogue's attributes are put back if they were
     overwritten, as they are by copying all of another run's.
     """
+
+    spans = {name: each for stream in streams for name, each in stream.spans.items()}
 
     def check(file: h5py.File) -> None:
         if not (now := own_attributes(file, 2)) or _links(file) != links:
@@ -42,20 +54,20 @@ def guarded(
 
     with content.editing(path) as file:
         attributes, links = own_attributes(file, 2), _links(file)
-        places = {name: address_of(file, name) for name in (*open_paths, *(() if links is None else (PARTS, LOG)))}
+        places = {name: address_of(file, name) for name in (*spans, *(() if links is None else (PARTS, LOG)))}
         yield file
         if is_checked := bool(file):
             check(file)
     if not is_checked:  # the block has closed it
         with content.open(path, "r+") as file:
             check(file)
-    if growing := open_paths if links is None else [LOG]:
-        _refuse_writes(view(), content, {name: places[name] for name in growing})
+    if growing := list(spans) if links is None else [LOG]:
+        _refuse_writes(view(), content, {name: places[name] for name in growing}, spans)
 
 
 def _links(file: h5py.File) -> int | None:
     """How many parts a master has links to; None for another file."""
-    return len(file.get(PARTS, ())) if LOG in file else None
+    return len(file.get(PARTS, ())) if has_log(file) else None
 
 
 def changed(path: str, what: str) -> ValueError:
@@ -63,7 +75,9 @@ def changed(path: str, what: str) -> ValueError:
     return ValueError(f"the edit has changed the {what} of {path!r}, {why}; nothing was applied")
 
 
-def _refuse_writes(old: Overlay, new: Overlay, addresses: dict[str, int | None]) -> None:
+def _refuse_writes(
+    old: Overlay, new: Overlay, addresses: dict[str, int | None], spans: Mapping[str, list[Span]]
+) -> None:
     """`new` is the edited file, and `old` the same before the edit."""
     base = find_superblock(old).offset
     before, after = Blocks(old, base), Blocks(new, base)
@@ -77,7 +91,7 @@ def _refuse_writes(old: Overlay, new: Overlay, addresses: dict[str, int | None])
             raise changed(path, "length")
         if now.index != was.index:
             raise changed(path, "rows")
-        for starts, sizes in _extents(before, was, path) if writes else ():
+        for starts, sizes in _extents(before, was, path, writes, spans.get(path, [])) if writes else ():
             for at, size in writes:
                 for hit in np.flatnonzero((starts < at + size) & (starts + sizes > at)):
                     place = base + int(starts[hit]), int(sizes[hit])
@@ -90,13 +104,24 @@ def _storage(dataset: Growing) -> object:
     return dataset.chunk, dataset.limits, [messages[kind].data for kind in (_TYPE, _FILL, _FILTERS) if kind in messages]
 
 
-def _extents(blocks: Blocks, dataset: Growing, path: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Where the chunks and the index of `dataset` lie, as starts and sizes."""
+def _extents(
+    blocks: Blocks, dataset: Growing, path: str, writes: list[tuple[int, int]], spans: list[Span]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Where those chunks and blocks of the index lie that `writes` may have hit, as starts and sizes.
+
+    To walk the whole index would cost ever more in a long run. So each full block is added to `spans`.
+    """
     if dataset.index == UNDEFINED:
         return
     index, count = Index(blocks, dataset, path), dataset.chunks_for(dataset.length)
     yield np.array([index.address]), np.array([HEAD_SIZE])
-    for node in index.nodes(0, count):
-        yield np.array([node.address]), np.array([len(node.data)])
-        if node.entries:
-            yield index.places(node, count)
+    known = spans[-1][1] if spans else 0
+    near = [span[:2] for at, size in writes for span in spans if span[2] < at + size and at < span[3]]
+    for first, stop in dict.fromkeys([*near, (known, count)]):
+        for node in index.nodes(first, stop):
+            starts, sizes = index.places(node, count) if node.entries else np.empty((2, 0), "u8")
+            starts, sizes = np.append(starts, np.uint64(node.address)), np.append(sizes, np.uint64(len(node.data)))
+            yield starts, sizes
+            if node.entries and node.entries.first == known and (end := known + node.entries.count) < count:
+                spans.append((known, end, int(starts.min()), int((starts + sizes).max())))
+                known = end

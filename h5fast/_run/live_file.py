@@ -37,6 +37,7 @@ class LiveFile(OpenFile):
         self._checkpoints: Checkpoints | None = None
         self._progress: dict[OpenStream, Progress] = {}
         self._is_broken = False
+        self._is_synced = False  # by an edit, since which no stream has been open
 
     @classmethod
     def create(
@@ -49,7 +50,7 @@ class LiveFile(OpenFile):
         replace: bool,
     ) -> "LiveFile":
         """Put a new file at `path`, ready to `attach` the same `streams`."""
-        checkpoints = mark_open(content, path, streams, durability.active)
+        checkpoints = mark_open(content, streams, durability.active)
         file = cls(put_file(path, content.image(), durability, replace=replace), catalogue, durability)
         file._checkpoints = checkpoints
         return file
@@ -57,7 +58,8 @@ class LiveFile(OpenFile):
     def attach(self, streams: Sequence[OpenStream]) -> None:
         progress = self._checkpoints.start(self.lock.fd) if self._checkpoints else []
         self._progress = dict(zip(streams, progress, strict=False))
-        self.lock.unprotect()  # HDF5 opens it by name
+        if streams:
+            self.lock.unprotect()  # HDF5 opens it by name
         try:
             super().attach(streams)
         except BaseException:
@@ -122,7 +124,8 @@ class LiveFile(OpenFile):
                 self.flush()
                 states = self._checkpoints.capture(self.lock.fd)
             self._checkpoints.write(self.lock.fd, states)
-        self.durability.sync(self.lock.fd, self.lock.path)
+        if not self._is_synced:
+            self.durability.sync(self.lock.fd, self.lock.path)
 
     def trim(self) -> None:
         """Also lengthen the file: the end of its last chunk may be unwritten, and HDF5 refuses a short file."""
@@ -152,11 +155,13 @@ class LiveFile(OpenFile):
         if not is_at(self.lock.fd, self.lock.path):
             raise FileNotFoundError(errno.ENOENT, "the file has been moved, so it cannot be edited", self.lock.path)
         self.refuse_other_handles()
-        checkpoints = mark_open(content, self.lock.path, streams, self.durability.active)
+        checkpoints = mark_open(content, streams, self.durability.active)
         if not self.catalogue.open:  # a file that is not marked as open must not be left read-only by a kill
             self.lock.unprotect()
+        self._is_synced = False
         self.detach()
         commit_or_fail(self.lock, content, self.durability)
+        self._is_synced = self.durability.active and not streams
         self._checkpoints = checkpoints
         self.attach(streams)
 

@@ -13,9 +13,12 @@ from h5fast._core import PAGE, Sink, read_filters
 from h5fast._description import Description, check_match
 from h5fast._format.catalogue import Catalogue
 from h5fast._format.entry import Entry
+from h5fast._repair.survey import address_of
 from h5fast._run.models import Models
 from h5fast._values.filter_pipeline import FilterPipeline
 from h5fast._values.layout import Filter, Layout
+
+Span = tuple[int, int, int, int]  # a range of chunks, and a range of addresses that holds them and their entries
 
 
 class OpenStream:
@@ -29,6 +32,8 @@ class OpenStream:
         self.key, self.name, self.entry, self.home = key, entry.name, entry, entry
         self.column_names = None if entry.columns is None else tuple(entry.columns)
         self.sink = Sink()
+        self.addresses: dict[str, int] = {}  # of the headers of `paths`
+        self.spans: dict[str, list[Span]] = {path: [] for path in columns}  # what edits have learnt of each index
         self.is_short = False  # whether it is expected to have few rows
         self.columns: dict[str, Column] = {}
         self.layouts: dict[str, Layout] = {}
@@ -84,9 +89,17 @@ class OpenStream:
         for path, column in zip(self.paths, self.columns.values(), strict=True):
             create(file, path, column)
 
+    def stamp(self, file: h5py.File) -> None:
+        """Call this last, for each file that is to take the stream's rows."""
+        self.home.put_stamps(file)
+        self.addresses = {path: address_of(file, path) or 0 for path in self.paths}
+
     def find(self, file: h5py.File, catalogue: Catalogue) -> bool:
         """Whether `file` holds this stream already, whose identity it then takes. Refuses one that differs."""
         wanted, what = self.entry, f"stream {self.name!r}"
+        tops = {path.partition("/")[0].encode() for path in wanted.paths}
+        if self.name and not any(map(file.id.links.exists, tops)):  # the quick way, for most episodes
+            return False
         present = [path for path in wanted.paths if path in file]
         known = catalogue.find(file, self.name) if present or _is_taken(file, self.name) else None
         if known and sorted(known.columns or ()) != sorted(wanted.columns or ()):

@@ -142,7 +142,7 @@ def _resume(request: Request, lock: Lock, undo: ExitStack) -> RunStore:
             if stream in new:
                 history.fit(stream)
                 stream.create(file)
-            stream.entry.put_stamps(file)
+            stream.stamp(file)
         catalogue.put(stream.entry for stream in streams)
         catalogue.writing = [stream.entry.id for stream in streams]
         catalogue.open, catalogue.write_bits = False, _write_bits(lock)

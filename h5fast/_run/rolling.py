@@ -162,7 +162,7 @@ class Rolling(Files):
         homes = [stream.home for stream in streams if stream.sink.length]
         homes += [each for each in master.not_shown(part.catalogue) if rows.get(each.paths[-1])] if part else []
         with master.showing(content, homes):
-            with guarded(master.view, content, master.path, [p for each in streams for p in each.columns]) as file:
+            with guarded(master.view, content, master.path, streams) as file:
                 yield file
             for stream in streams:  # a dataset that goes on into the open part has no limit, so it can be resized
                 for path, header in master.headers(content, stream.entry).items():
@@ -228,5 +228,5 @@ def place(
         if any(path in file for path in entry.paths) or in_the_way(file, entry):
             stream.home = entry.in_part(f"{OWN_GROUP}/{entry.id}")
         stream.create(file)
-    stream.home.put_stamps(file)
+    stream.stamp(file)
     return [each.id for each in gone]

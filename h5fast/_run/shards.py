@@ -84,7 +84,7 @@ class Shards(Files):
         """Its draft is as its last commit left it. One that cannot be read never had a commit."""
         if not os.path.exists(draft := draft_path(shard)) or os.path.lexists(shard):
             return
-        with Draft(shard, None) as lock:
+        with (lock := Draft(shard, None)):
             try:
                 found = survey(lock.fd, draft)
             except OSError:

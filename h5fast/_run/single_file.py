@@ -32,7 +32,7 @@ class SingleFile(Files):
                 if not stream.find(file, self._file.catalogue):
                     store.history.fit(stream)
                     stream.create(file)
-                stream.entry.put_stamps(file)
+                stream.stamp(file)
                 stack.enter_context(self._noted(file, streams, [stream]))
             self._file.reopen(content, streams)
 
@@ -44,9 +44,7 @@ class SingleFile(Files):
             def note(file: h5py.File) -> None:
                 stack.enter_context(self._noted(file, streams, []))
 
-            with guarded(
-                self._file.view, content, self._path, [p for each in streams for p in each.paths], note
-            ) as file:
+            with guarded(self._file.view, content, self._path, streams, note) as file:
                 yield file
             with store.exclusively():
                 store.refuse_unless_paused()

@@ -145,7 +145,8 @@ def new_file(
                     raise ValueError(f"setup must leave {name!r} in place and empty")
                 stream.check_stored(file[name], name)
         if catalogue:
-            catalogue.stamp(file)
+            for stream in streams:
+                stream.stamp(file)
             catalogue.store(file)
     return overlay
 

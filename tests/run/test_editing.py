@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from h5py import h5f
-from support import python, read, same
+from support import calls_made, python, read, same
 from systems import KILLED
 from writers import BY_HAND, ROLLING, THREADS, X, record
 
@@ -168,3 +168,22 @@ def test_an_edit_is_refused_while_this_process_has_the_file_open_in_h5py(path):
             file.attrs["second"] = 2
     with h5py.File(path) as file:
         assert set(file.attrs) == {"h5fast", "second"} and list(file["x"]) == [1]
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "gzip"}], ids=["plain", "gzip"])
+def test_an_edit_costs_no_more_in_a_long_run_and_still_guards_its_oldest_rows(path, options):
+    def edit():
+        with run.edit() as file:
+            file.attrs["rows"] = len(run["x"])
+
+    with Recorder(path, {"x": Column((), "i8", chunk_rows=1, **options)}, **BY_HAND, sync_interval=None) as run:
+        costs = []
+        for count in (300, 9000):
+            run["x"].extend(range(len(run["x"]), count))
+            edit()
+            costs.append(calls_made(edit))
+        assert costs[1] < 1.3 * costs[0]
+        for row in (0, 5, 299, 300, 4000, 8999):
+            with pytest.raises(ValueError, match="rows of 'x'"), run.edit() as file:
+                file["x"][row] = -1
+    same(read(path), range(9000))
