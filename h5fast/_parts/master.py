@@ -18,6 +18,7 @@ from h5fast._format.mappings import Source, remap, virtual_header
 from h5fast._format.metadata import Blocks
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
+from h5fast._h5py import phil
 from h5fast._os.drafts import Draft, remove_draft
 from h5fast._os.durability import Durability
 from h5fast._os.files import is_at, read_at, remove
@@ -41,7 +42,7 @@ class Master:
     def __init__(self, lock: Lock, catalogue: Catalogue, durability: Durability, *, writer: bool = True) -> None:
         self.lock, self.catalogue, self.path, self.durability = lock, catalogue, lock.path, durability
         self.first, self.count = catalogue.first, catalogue.mapped
-        self._writer = writer
+        self._writer, self._is_changing = writer, False
         self._linked = range(self.first, self.count)  # the parts to which the file has links
         self._stale: set[str] = set()  # the streams whose virtual datasets are out of date
         self._open_ended: dict[str, Entry] = {}  # those that go on into the open part, as that has them
@@ -97,7 +98,9 @@ class Master:
         return content
 
     def refuse_if_lost(self) -> None:
-        if read_at(self.lock.fd, self._superblock.offset, len(self._superblock.data)) != self._superblock.data:
+        """Under h5py's lock, any thread may call this."""
+        offset, expected = self._superblock.offset, self._superblock.data
+        if not self._is_changing and read_at(self.lock.fd, offset, len(expected)) != expected:
             raise overwritten(self.path)
 
     def publish(self, begun: int, is_open: bool, content: Overlay | None = None, added: Iterable[Entry] = ()) -> None:
@@ -184,6 +187,15 @@ class Master:
         self._open_ended |= self._shown
 
     def _put(self, content: Overlay, is_small: bool) -> None:
+        with phil:
+            self._is_changing = True
+        try:
+            self._write(content, is_small)
+            self._superblock = find_superblock(Overlay(self.lock.fd))
+        finally:
+            self._is_changing = False
+
+    def _write(self, content: Overlay, is_small: bool) -> None:
         """Replace the master on disk. Raises if some other file has taken its name."""
         is_ours = is_at(self.lock.fd, self.path)
         if is_small and content.size > LARGE_BYTES and is_ours and not has_readers(self.lock.fd):
@@ -197,7 +209,6 @@ class Master:
                 draft.withheld, old.withheld = old.withheld, 0
                 draft.protect()
             old.release()
-        self._superblock = find_superblock(Overlay(self.lock.fd))
 
     # After a crash
 

@@ -47,7 +47,7 @@ class Files:
         """Bring the list of parts up to date."""
 
     def refuse_if_lost(self) -> None:
-        """Raise if another program has overwritten the list."""
+        """Raise if another program has overwritten the list. Called under h5py's lock, and not the mutex."""
 
     def sync(self) -> None:
         """Bring all but the file that takes rows to the device, and every name."""
@@ -297,11 +297,7 @@ class RunStore(Store):
         if not self.is_finished:
             if self.file:
                 self.file.refuse_if_lost()
-            if self._mutex.acquire(blocking=False):  # or else its holder may be replacing the list, and checks it
-                try:
-                    self.files.refuse_if_lost()
-                finally:
-                    self._mutex.release()
+            self.files.refuse_if_lost()
 
     def retire(self, sink: Sink) -> None:
         stream = next(each for each in self.streams.values() if each.sink is sink)
