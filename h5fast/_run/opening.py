@@ -194,7 +194,8 @@ def _resume_rolling(request: Request, lock: Lock, found: Survey, undo: ExitStack
     history = _history(catalogue, parts.rows(found), streams)
     content = master.view()
     with content.open(path, "r+") as file:
-        is_shared = any(reads_parts(file[name]) for name in virtual_names(file) if name not in catalogue.owners)
+        own = {address_of(file, name) for name in catalogue.owners}
+        is_shared = any(reads_parts(file[name]) for name in virtual_names(file) if address_of(file, name) not in own)
         for stream in new:
             history.fit(stream)
             make_in_master(file, stream)
