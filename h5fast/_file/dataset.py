@@ -19,7 +19,7 @@ from h5fast._h5py import get_filters, phil
 from h5fast._values.layout import Layout
 from h5fast._values.rules import rule_of
 
-LARGEST_BAND_BYTES = 2**25 - 2**22  # of rows that wait until their chunks are whole; twice that must fit the bound
+LARGEST_BAND_BYTES = 2**25  # of rows that wait until their chunks are whole; twice that must fit the bound
 
 _H5PY_DATASET = h5py.Dataset
 

@@ -4,7 +4,7 @@
 # All methods but `pack` need h5py's lock. Any allocation may run a finalizer that looks, and so writes everything.
 
 cdef enum:
-    MOST_PUT_OFF_BYTES = 64 << 20  # for all backlogs of the process
+    MOST_PUT_OFF_BYTES = 92 << 20  # for all backlogs of the process; with the 34 MiB of a driver it stays under 128
     SMALLEST_BLOCK = 4 << 10
     LARGEST_BLOCK = 256 << 10  # unless a filtered band is larger
     LARGEST_VALUES = 1 << 20  # the variable-length values of a block
@@ -194,12 +194,15 @@ cdef class Backlog:
         return 0
 
     cdef int write_head(self) except -1:
-        """One step towards writing the oldest block. It never waits for a thread, so no signal can interrupt it."""
+        """One step towards writing the oldest block. It runs no Python code, so no signal can interrupt it."""
         cdef Block block = self.queue.blocks[0]
         cdef Py_ssize_t end = block.position + block.rows
         try:
             if not block.ready:
-                return self.queue.encode_next() or self.queue.encode(block)
+                if self.queue.encode_next():
+                    return 0
+                await_encoded(block)
+                return 0 if block.ready else self.queue.encode(block)
             self.write(block)
         except Exception as error:
             return self.give_up(error)
