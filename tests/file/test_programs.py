@@ -1,5 +1,6 @@
 """Random programs give the same results, exceptions and files on `File` as on h5py, whoever looks, and however."""
 
+import functools
 import gc
 import os
 import random
@@ -22,6 +23,7 @@ TYPES = [
     h5py.enum_dtype({"a": 0, "b": 1}),
 ]
 FILTERS = [{}] * 3 + [{"compression": "gzip", "shuffle": True}, {"compression": "lzf"}, {"fletcher32": True}]
+OPTIONS = [*FILTERS, {"chunks": True}, {"chunks": 1}, {"compression": 1}, {"maxshape": (None, 2)}, {"maxshape": 9}]
 ODD_VALUES = [
     *[0, -1, 300, 2**40, 2**70, 0.5, 2.0, 1e300, 3.4028235e38, np.nan, 1j, True, None, [], {}, np.float32(2)],
     *[b"ab", b"abcdef", b"a\0b", "7", "é", "a\0", "\ud800", np.str_("x"), np.int64(300), [[1]], (1, 2), np.True_],
@@ -202,7 +204,7 @@ class Program:
         ways = [
             *[dice.choice(self.kept)] * 4,
             lambda: dice.choice([self.file, self.plain, self.second])[name][()],
-            lambda: self.made[name][0][-1],
+            lambda: self.made[name][0][dice.choice([-1, np.s_[1::3], np.s_[..., 0], np.s_[5:2], 10**6, [0]])],
             lambda: (name in self.file, self.file[name].name, self.file[name].shape, self.file[name].dtype),
             lambda: self.file.flush(),
             lambda: gc.collect(0) * 0,
@@ -246,7 +248,8 @@ class Program:
         dice = self.dice
         attributes = dice.choice([lambda: self.file, lambda: self.file["g"], lambda: self.file["a"]])().attrs
         name = dice.choice(["n", "m", "é", b"n", "", "a\0"] + ["n", "m"] * 5)
-        self.attempt(attributes.__setitem__, name, dice.choice(ATTRIBUTES))
+        for value in [dice.choice(ATTRIBUTES)] + [dice.random() for _ in range(dice.choice([0, 0, 3]))]:
+            self.attempt(attributes.__setitem__, name, value)
         self.seen.append(("m" in attributes, shown(attributes[name])))
 
     def small_objects(self):
@@ -260,6 +263,8 @@ class Program:
                 (group.require_group, name),
                 (group.__setitem__, name, value),
                 (group.create_dataset, name, shape, dtype, value),
+                (functools.partial(group.create_dataset, **dice.choice(OPTIONS)), name, shape, dtype, value),
+                (functools.partial(group.create_dataset, **dice.choice(OPTIONS)), name, (3, 2), dtype or "i4"),
                 (self.attribute,),
             ]
             self.attempt(*dice.choice(calls))

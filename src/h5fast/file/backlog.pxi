@@ -7,7 +7,7 @@ cdef enum:
     MOST_PUT_OFF_BYTES = 92 << 20  # for all backlogs of the process; with the 34 MiB of a driver it stays under 128
     SMALLEST_BLOCK = 4 << 10
     LARGEST_BLOCK = 256 << 10  # unless a filtered band is larger
-    LARGEST_VALUES = 1 << 20  # the variable-length values of a block
+    VALUES_FOR_EACH_BYTE = 8  # the room that a block has for variable-length values, by its own size
 
 cdef Py_ssize_t put_off_bytes = 0
 
@@ -23,12 +23,13 @@ cdef class Backlog:
     cdef Codec codec  # of the `append` that was last put off
     cdef int axis
     cdef bint has_objects, filtered, nests, listed, writing
-    cdef Py_ssize_t row_bytes, row_items, band
+    cdef Py_ssize_t row_bytes, row_items, band, most_rows
     cdef Py_ssize_t length, stored_length  # of the dataset: as the program sees it, and as HDF5 has it
     cdef Block block
     cdef list spare
     cdef char* rows
-    cdef Py_ssize_t start, fill, room, weight
+    cdef Py_ssize_t start, fill, room
+    cdef Py_ssize_t weight, most_weight  # of its variable-length values
     cdef Py_ssize_t block_bytes  # grows while blocks fill, and shrinks while looks find them nearly empty
     cdef Py_ssize_t charged  # its part of `put_off_bytes`
     cdef Py_ssize_t cached_band, cached_bytes  # an estimate of what it has left in HDF5's chunk cache
@@ -40,6 +41,7 @@ cdef class Backlog:
         self.queue.depth = most_encoders + 2
         self.axis, self.dtype, self.has_objects = layout.axis, rule.dtype, rule.dtype.hasobject
         self.row_bytes, self.row_items, self.band = layout.row_bytes, math.prod(layout.dims), layout.chunks[0]
+        self.most_rows = min(2**48 // layout.row_bytes, 2**31 * layout.chunks[0] // self.slab.tiling.tiles)
         self.filtered = self.queue.encodes
         self.nests = 1 not in layout.dims  # a packer ignores axes of length 1, which h5py does not
         if rule.kind == "vtext" or number_type(rule.dtype) is not None:
@@ -49,17 +51,20 @@ cdef class Backlog:
         self.block_bytes, self.spare, self.cached_band = SMALLEST_BLOCK, [], -1
 
     cdef inline bint has_room(self, Py_ssize_t first, Py_ssize_t count) noexcept:
-        return first == self.start + self.fill and count <= self.room - self.fill and self.weight < LARGEST_VALUES
+        return first == self.start + self.fill and count <= self.room - self.fill
 
     cdef inline char* next_row(self) noexcept:
         return self.rows + self.fill * self.row_bytes
 
-    cdef inline void accept(self, Packer packer, Py_ssize_t count) noexcept:
-        """Count rows that `packer` has just packed at `next_row`."""
-        cdef Py_ssize_t i
+    cdef inline bint accept(self, Packer packer, Py_ssize_t count) noexcept:
+        """Count rows that `packer` has just packed at `next_row`, if their text has room."""
+        cdef Py_ssize_t i, weight = self.weight
         for i in range(count if self.has_objects else 0):
-            self.weight += packer.weigh(self.next_row() + i * self.row_bytes)
-        self.fill += count
+            weight += packer.weigh(self.next_row() + i * self.row_bytes)
+        if weight > self.most_weight:
+            return False
+        self.weight, self.fill = weight, self.fill + count
+        return True
 
     cdef bint pack_array(self, cnp.ndarray array, Py_ssize_t count, char* out) noexcept:
         """Convert an array of `count` rows, if the result is sure to be HDF5's."""
@@ -126,7 +131,7 @@ cdef class Backlog:
             self.fill += step
             self.weight += weight // count * step
             first, source = first + step, source + size
-        if self.fill == self.room or self.weight >= LARGEST_VALUES:
+        if self.fill == self.room or self.weight > self.most_weight:
             self.seal()
         return True
 
@@ -134,11 +139,12 @@ cdef class Backlog:
         """Begin a block at the row `first`. If the process has no room for one, look, which frees all blocks."""
         cdef size_t began = epoch
         cdef Py_ssize_t size = max(1, self.block_bytes // self.row_bytes), charge
+        cdef Py_ssize_t most_weight = self.has_objects * VALUES_FOR_EACH_BYTE * self.block_bytes
         cdef bint aligned = self.filtered or size >= self.band
         cdef Block block
         if aligned:
             size = max(1, size // self.band) * self.band
-        charge = size * self.row_bytes * (2 if self.filtered else 1) + self.has_objects * LARGEST_VALUES
+        charge = size * self.row_bytes * (2 if self.filtered else 1) + most_weight
         while not self.spare and self.queue.blocks and put_off_bytes + charge > MOST_PUT_OFF_BYTES:
             self.write_head()
         while self.spare and (<Block>self.spare[-1]).charge != charge:
@@ -155,7 +161,7 @@ cdef class Backlog:
                 self.charge(charge + (0 if self.charged else self.working_bytes()))
         if epoch == began:
             self.block, self.rows = block, cnp.PyArray_BYTES(block.arrays[0])
-            self.start, self.fill, self.weight = first, 0, 0
+            self.start, self.fill, self.weight, self.most_weight = first, 0, 0, most_weight
             self.room = size - (first % self.band if aligned else 0)
         return 0
 
@@ -173,7 +179,7 @@ cdef class Backlog:
         cdef Block block = self.block
         if block is None:
             return 0
-        if self.fill == self.room:
+        if self.fill == self.room or self.weight > self.most_weight:
             self.block_bytes = min(2 * self.block_bytes, LARGEST_BLOCK)
         elif 4 * self.fill < self.room:
             self.block_bytes = max(self.block_bytes // 2, SMALLEST_BLOCK)

@@ -41,6 +41,23 @@ cdef object create_group(GroupMethods parent, name):
         unlock()
 
 
+cdef tuple parent_of(GroupMethods group, bytes name):
+    """The group for a new dataset, made if need be, and the dataset's name there."""
+    if b"/" not in name.lstrip(b"/"):
+        return group, name
+    folder, name = name.rsplit(b"/", 1)
+    return group.require_group(folder), name
+
+
+cdef int write_whole(hid_t dataset, hid_t stored, const void* data) except -1:
+    cdef int status
+    with nogil:
+        status = h5.H5Dwrite(dataset, stored, H5S_ALL, H5S_ALL, H5P_DEFAULT, data)
+    if status < 0:
+        raise hdf5_error(None)
+    return 0
+
+
 cdef bint is_as_given(data, shape, dtype) except -1:
     """Whether `shape` and `dtype` ask for no change to `data`."""
     if shape is None and dtype is None:
@@ -61,13 +78,11 @@ cdef object create_dataset(GroupMethods parent, name, data, bint links):
     cdef bytes encoded = encoded_name(name)
     cdef NewValue new = None if encoded is None else new_value(data)
     cdef hid_t group, creation, space, stored, made
-    cdef int status
     order = h5py_config.track_order
     if new is None or type(order) is not bool:
         return None
-    if not links and b"/" in encoded.lstrip(b"/"):
-        folder, encoded = encoded.rsplit(b"/", 1)
-        parent = parent.require_group(folder)
+    if not links:
+        parent, encoded = parent_of(parent, encoded)
     lock()
     try:
         creation = creation_list("dataset", order)
@@ -81,10 +96,7 @@ cdef object create_dataset(GroupMethods parent, name, data, bint links):
             pending_exception()
             return None
         dataset = new_dataset(made, False, origin)
-        with nogil:
-            status = h5.H5Dwrite(made, stored, H5S_ALL, H5S_ALL, H5P_DEFAULT, new.data)
-        if status < 0:
-            raise hdf5_error(None)
+        write_whole(made, stored, new.data)
         if links and h5.H5Olink(made, group, encoded, link_list(name), H5P_DEFAULT) < 0:
             pending_exception()
             return None

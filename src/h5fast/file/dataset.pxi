@@ -43,9 +43,13 @@ cdef class DatasetMethods:
         if self.id_object is None:
             enter(True)
             try:
+                # With a reference of its own, so that an interrupt in h5py's constructor cannot close the dataset.
+                number = self.bare_id if h5.H5Iis_valid(self.bare_id) > 0 else 0
+                made = share_id(number) if number else wrap_id(h5d.DatasetID, 0)
                 if self.id_object is None:
-                    number, self.bare_id = self.bare_id, 0
-                    self.id_object = wrap_id(h5d.DatasetID, number if h5.H5Iis_valid(number) > 0 else 0)
+                    self.id_object, self.bare_id = made, 0
+                    if number:
+                        h5.H5Idec_ref(number)
             finally:
                 unlock()
         return self.id_object
@@ -222,6 +226,23 @@ cdef class DatasetMethods:
         finally:
             self.end(state, True)
 
+    cdef int fill_new(self, cnp.ndarray array) except -1:
+        """Write all of a new dataset, through the encoders if that pays. Call it in an entry that was no look."""
+        cdef Selection selection
+        cdef DatasetState state
+        self.bind()
+        state = self.state
+        selection.rank, state.known = state.rank, epoch
+        if select_simple(&selection, (), state.dims):
+            state.busy += 1
+            try:
+                if state.put_off(self, &selection, array, array):
+                    return 0
+            finally:
+                state.busy -= 1
+        self._id.write(h5s.ALL, h5s.ALL, array)
+        return 0
+
     def write_direct(self, source, source_sel=None, dest_sel=None):
         """Write data directly to HDF5 from a NumPy array, as h5py does."""
         if type(source) is cnp.ndarray and cnp.PyArray_IS_C_CONTIGUOUS(source) and cnp.PyArray_ISNUMBER(source):
@@ -327,8 +348,10 @@ cdef class DatasetMethods:
     @property
     def size(self):
         """Numpy-style attribute giving the total dataset size"""
-        if self.knows() and self.state.rank and SIZE_IS_AN_INT:
-            return math.prod(self.extent())
+        if self.knows() and self.state.rank:
+            size = math.prod(self.extent())
+            if SIZE_IS_AN_INT or size <= PY_SSIZE_T_MAX:
+                return size if SIZE_IS_AN_INT else np.intp(size)
         return h5py_dataset.size.fget(self)
 
     @property

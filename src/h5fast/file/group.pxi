@@ -125,10 +125,11 @@ cdef class GroupMethods:
 
     def create_dataset(self, name, shape=None, dtype=None, data=None, **kwds):
         """Create a dataset as h5py does, and return it as an `h5fast.Dataset`."""
-        made = None
         require_room_in(self)
-        if data is not None and not kwds and is_as_given(data, shape, dtype):
+        if not kwds and data is not None and is_as_given(data, shape, dtype):
             made = create_dataset(self, name, data, False)
+        else:
+            made = create_with_options(self, name, shape, dtype, data, kwds)
         return self._adopt(h5py_group.create_dataset(self, name, shape, dtype, data, **kwds)) if made is None else made
 
 

@@ -166,12 +166,17 @@ cdef class DatasetState:
 
     # Statements that need no lock while the extent is known. They run no Python code once they have checked.
 
-    cdef inline bint grow(self, Py_ssize_t length) except -1:
-        """Put off a resize of the backlog's axis, if HDF5 is sure to allow it."""
+    cdef inline bint may_grow(self, Py_ssize_t length) noexcept:
+        """Whether HDF5 is sure to allow that length along the backlog's axis."""
         cdef Backlog backlog = self.backlog
-        if not backlog.length <= length <= (<Py_ssize_t>1 << 48) // backlog.row_bytes:
+        if not backlog.length <= length <= backlog.most_rows:
             return False
-        if <hsize_t>length > self.limits[backlog.axis] or not self.chunked:
+        return self.chunked and <hsize_t>length <= self.limits[backlog.axis]
+
+    cdef inline bint grow(self, Py_ssize_t length) except -1:
+        """Put off a resize, if it may."""
+        cdef Backlog backlog = self.backlog
+        if not self.may_grow(length):
             return False
         backlog.enlist()
         self.grown |= length > backlog.length
@@ -220,7 +225,8 @@ cdef class DatasetState:
         cdef Backlog backlog = self.backlog
         if not backlog.pack_sequence(value, count, keeps_axis, backlog.next_row()):
             return False
-        backlog.accept(backlog.packer, count)
+        if not backlog.accept(backlog.packer, count):
+            return False
         self.grown = False
         return True
 
@@ -228,9 +234,11 @@ cdef class DatasetState:
         cdef Backlog backlog = self.backlog
         if codec is not backlog.codec or not backlog.has_room(backlog.length, 1):
             return False
-        if not codec.packer.pack(row, backlog.next_row()) or not self.grow(backlog.length + 1):
+        if not self.may_grow(backlog.length + 1) or not codec.packer.pack(row, backlog.next_row()):
             return False
-        backlog.accept(codec.packer, 1)
+        if not backlog.accept(codec.packer, 1):
+            return False
+        self.grow(backlog.length + 1)
         self.grown = False
         return True
 
