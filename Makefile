@@ -43,7 +43,7 @@ cuts: $(TEST_TOOLS)
 
 fuzz: $(TEST_TOOLS)
 	H5FAST_FUZZ_ROUNDS=10000 $(BIN)/python -m pytest -n 2 --timeout 0 tests/stress/test_fuzz*.py tests/stress/test_model.py \
-		tests/file/test_hyperslabs.py
+		tests/file/test_hyperslabs.py tests/file/test_programs.py
 
 huge: $(TEST_TOOLS)
 	H5FAST_HUGE=1 $(BIN)/python -m pytest tests/stress/test_huge.py

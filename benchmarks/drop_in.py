@@ -104,7 +104,9 @@ def hyperslabs(setting: Setting) -> Iterator[Race]:
         ('`f["x"][n] = row`, preallocated', small, preallocated_by_name, read_hdf5, {}),
     ]:
         loops = {OURS: loop, **others}
-        contenders = [Contender(name, partial(_write, h5fast.File, each), 20_000, read) for name, each in loops.items()]
+        contenders = [
+            Contender(name, partial(_write, h5fast.File, each), 200_000, read) for name, each in loops.items()
+        ]
         contenders.append(Contender(PEER, partial(_write, h5py.File, loop), 1500, read))
         yield Race(title, work, contenders, [Comparison(name, PEER) for name in loops])
 
@@ -114,18 +116,15 @@ def _handed_on_calls(file: h5py.File) -> dict[str, Callable[[int], object]]:
     numbers = file.create_dataset("numbers", data=np.arange(5000).reshape(1000, 5))
     records = file.create_dataset("records", (1000,), "i4,f8")
     words = file.create_dataset("words", (1000,), h5py.string_dtype())
-    file["group/x"], values, text = [1, 2, 3], np.ones((3, 5), int), h5py.string_dtype()
+    values, text = np.ones((3, 5), int), h5py.string_dtype()
     return {
-        "read `dset[n]`": lambda n: numbers[n % 1000],
+        "read by a list of indices": lambda n: numbers[[1, 5, 9]],
+        "read a string": lambda n: words[n % 1000],
         "read a record": lambda n: records[n % 1000],
-        'read `f["x"][n]`': lambda n: file["numbers"][n % 1000],
-        'look up `f["group"]["x"]`': lambda n: file["group"]["x"],
         "assign by a list of indices": lambda n: numbers.__setitem__([1, 5, 9], values),
         "assign one field": lambda n: records.__setitem__((n % 1000, "f0"), n),
-        "assign a variable-length string": lambda n: words.__setitem__(n % 1000, "text"),
-        "`create_dataset` with data": lambda n: file.create_dataset(f"data {n}", data=values),
         "create, and assign one string": lambda n: file.create_dataset(f"text {n}", (1,), text).__setitem__(0, "text"),
-        "set an attribute": lambda n: numbers.attrs.__setitem__("n", n),
+        "set an attribute to a list of strings": lambda n: numbers.attrs.__setitem__("n", ["a", "b"]),
     }
 
 

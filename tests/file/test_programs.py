@@ -157,6 +157,8 @@ class Program:
 
         def write(oddly):
             nonlocal position
+            if self.made[name][2].hasobject and self.made[name][2] is not dtype:  # replaced, and h5py may crash
+                return
             value, shape = dice.choice(values), find().shape
             first = position if style == "fill" or not kept_grows else shape[axis]
             position += count
