@@ -3,6 +3,9 @@
 import ctypes
 import math
 
+import numpy as np
+from h5py import h5t
+
 from h5fast._h5py import LIBRARY
 
 _hdf5 = ctypes.PyDLL(LIBRARY)
@@ -15,3 +18,11 @@ def is_put_off(dataset):
     stored = _hdf5.H5Sget_simple_extent_npoints(space)
     _hdf5.H5Sclose(space)
     return stored < math.prod(dataset.shape)
+
+
+def stored_numbers(dataset, shape):
+    """What HDF5 has of a dataset of i4."""
+    values = np.empty(shape, "i4")
+    ids = map(ctypes.c_int64, (dataset._id.id, h5t.NATIVE_INT32.id, 0, 0, 0))
+    assert _hdf5.H5Dread(*ids, ctypes.c_void_p(values.ctypes.data)) >= 0
+    return values

@@ -9,7 +9,7 @@ import time
 import h5py
 import numpy as np
 import pytest
-from file.behind_the_lock import is_put_off
+from file.behind_the_lock import is_put_off, stored_numbers
 from h5py import h5d, h5s
 from support import eventually, frames, python, read, same
 from systems import FORK, PROC
@@ -165,6 +165,15 @@ def test_other_loops_are_put_off_too(file, loop):
         LOOPS[loop](file, n)
     assert is_put_off(file["g/x"])
     same(file["g/x"], ROWS)
+
+
+@pytest.mark.parametrize("chunks", [None, (64, 5)])
+def test_rows_of_a_preallocated_dataset_are_put_off_by_name(file, chunks):
+    kept = file.create_dataset("x", ROWS.shape, "i4", chunks=chunks)
+    for n, row in enumerate(ROWS):
+        file["x"][n] = row
+    assert not stored_numbers(kept, ROWS.shape)[-1].any()
+    same(kept, ROWS)
 
 
 def test_a_row_is_copied_and_text_is_checked_at_the_statement(file):

@@ -41,7 +41,7 @@ cdef class DatasetMethods:
     def _id(self):
         cdef hid_t number
         if self.id_object is None:
-            enter(True)
+            acquire()  # this sees nothing, so it is no look, whoever asks
             try:
                 # With a reference of its own, so that an interrupt in h5py's constructor cannot close the dataset.
                 number = self.bare_id if h5.H5Iis_valid(self.bare_id) > 0 else 0
@@ -201,6 +201,9 @@ cdef class DatasetMethods:
         cdef bint own, is_selected
         require_room_in(self)
         if self.state is None:
+            if self.lookup is None and not self.writes and (type(value) is str or type(value) is bytes):
+                self.writes = 1  # many a dataset gets just one string, which a state would only slow down
+                return False
             self.bind()
         state = self.state
         if state is None or (state.has_objects and state.has_no_backlog) or not is_simple(items):

@@ -56,6 +56,10 @@ cdef class PlacedSlab(Slab):
                 return False
         return True
 
+    cdef int refuse_if_failed(self) except -1:
+        """These rows were accepted long ago, so it is for the flush to raise. Asking would also be a look."""
+        return 0
+
     cdef int resize(self, Py_ssize_t length) except -1 nogil:
         return 0
 

@@ -213,12 +213,15 @@ cdef class Slab:
         h5.H5Dget_chunk_storage_size(self.id, in_file, &size)  # even a failure has that effect
         return 0
 
+    cdef int refuse_if_failed(self) except -1:
+        return refuse_after_failure(self.dataset)
+
     cdef int64_t stage(self, Block block, Py_ssize_t column, Py_ssize_t start, Py_ssize_t count) except -1:
         """Prepare to write the block's next `count` rows at `start`. Returns the most that takes on disk."""
         cdef Py_ssize_t band = self.tiling.chunk_rows, tiles = self.tiling.tiles, skip, i
         cdef Encoded encoded = block.encoded[column]
         cdef int64_t cost
-        refuse_after_failure(self.dataset)
+        self.refuse_if_failed()
         self.start, self.count = start, count
         self.head = min(count, (band - start % band) % band)
         self.bands = (count - self.head) // band
