@@ -1,4 +1,5 @@
 PYTHON ?= python3
+SHELL := bash
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard src/h5fast/*.pyx src/h5fast/*/*.pxi src/h5fast/*/*.h)
 extras = $(addprefix .venv/extra-,$(1))
@@ -42,8 +43,8 @@ cuts: $(TEST_TOOLS)
 	cd tests && ../$(BIN)/python -m stress.cuts.real
 
 fuzz: $(TEST_TOOLS)
-	H5FAST_FUZZ_ROUNDS=10000 $(BIN)/python -m pytest -n 2 --timeout 0 tests/stress/test_fuzz*.py tests/stress/test_model.py \
-		tests/file/test_hyperslabs.py tests/file/test_programs.py
+	H5FAST_FUZZ_ROUNDS=10000 $(BIN)/python -m pytest -n 2 --timeout 0 tests/stress/test_fuzz*.py \
+		tests/stress/test_{lives,model}.py tests/file/test_{hyperslabs,programs}.py
 
 huge: $(TEST_TOOLS)
 	H5FAST_HUGE=1 $(BIN)/python -m pytest tests/stress/test_huge.py

@@ -17,9 +17,10 @@ trap 'rm -rf "$work"' EXIT
 system=/usr/bin/python3  # builds the one wheel, so that it fits Debian's packages
 runners=(pytest pytest-timeout pytest-xdist hypothesis)
 # The tests whose outcome depends on the release of h5py, HDF5 or numpy. Campaigns, signals and the command do not.
-version_bound=(tests/{append,core,format,record,repair,runs,values} tests/os/test_{forks,threads}.py tests/stress/test_model.py)
+version_bound=(tests/{append,core,file,format,parts,read,repair,run,values} tests/os/test_{forks,threads}.py
+    tests/stress/test_{crashes,model}.py)
 # The tests that run the most compiled code in the least time.
-compiled=(tests/{append,core,values} tests/stress/test_model.py)
+compiled=(tests/{append,core,file,format,values} tests/run/test_editing.py tests/stress/test_model.py)
 
 $system -m venv "$work/builder"
 "$work/builder/bin/pip" install --quiet build
@@ -89,7 +90,7 @@ for target in "$@"; do
         install "$(wheel "$work/builder/bin/python")" 'numpy<2' "${runners[@]}"
         for minor in {9..15}; do
             install --only-binary h5py "h5py==3.$minor.*"
-            suite tests/file/test_dataset.py tests/append/test_create_dataset.py tests/format tests/parts/test_stitch.py tests/os/test_{forks,threads}.py
+            suite tests/{file,format} tests/append/test_create_dataset.py tests/parts/test_stitch.py tests/os/test_{forks,threads}.py
         done
         ;;
     3.*)
