@@ -162,7 +162,7 @@ def test_the_error_of_a_signal_handler_is_not_swallowed(path):
         def stop(*_):
             raise TimeoutError
         def interrupt(frame, event, _):
-            if frame.f_code.co_name == "_begin_part":
+            if frame.f_code.co_name == "begin":
                 sys.setprofile(None)
                 signal.raise_signal(signal.SIGTERM)
         signal.signal(signal.SIGTERM, stop)

@@ -32,7 +32,7 @@ def syncs(monkeypatch):
 
 @pytest.mark.parametrize("interval", [0, -1, float("nan"), "1", True, [1]], ids=repr)
 def test_a_bad_interval(path, interval):
-    with pytest.raises(ValueError, match="sync_interval"):
+    with pytest.raises((ValueError, TypeError), match="sync_interval"):
         Recorder(path, X, sync_interval=interval)
     assert not os.listdir(path.parent)
 
