@@ -122,8 +122,8 @@ class CommittingFile(h5py.File):
         """HDF5 opens the master of a killed run that rolls over, although it lacks the last rows."""
         if not h5a.exists(self._id, ATTRIBUTE.encode()):
             return
-        masters.in_use.add(True)
-        if _is_killed_run(name := os.fsdecode(path)):
+        masters.note_open(name := os.fsdecode(path))
+        if _is_killed_run(name):
             _H5PY_CLOSE(self)
             raise _needs_recovery(name)
 

@@ -12,9 +12,18 @@ from h5py import h5a
 
 from h5fast._core import masters_in_use
 from h5fast._format.catalogue import ATTRIBUTE
+from h5fast._os.files import resolve
 from h5fast._read.sources import mappings_of, missing_parts, source_files
 
 in_use = masters_in_use  # empty until a `File` opens a file of h5fast's, so that other programs pay nothing
+_opened_from: dict[str, str] = {}  # by the relative path of such a file: the directory, which may change afterwards
+
+
+def note_open(path: str) -> None:
+    """A `File` has opened one of h5fast's files."""
+    in_use.add(True)
+    if not os.path.isabs(path):
+        _opened_from[path] = os.getcwd()
 
 
 @contextlib.contextmanager
@@ -34,7 +43,8 @@ def _refuse_unreadable(dataset: h5py.Dataset, index: Any) -> None:
         return
     if "parts" not in (known := dataset._cache_props):
         known["parts"] = [(name, *space().get_select_bounds()) for name, space in mappings_of(dataset)]
-    master, rows = os.path.abspath(dataset.file.filename), _rows(index, len(dataset))
+    given, rows = dataset.file.filename, _rows(index, len(dataset))
+    master = resolve(os.path.join(_opened_from.get(given, ""), given))
     for name, low, high in known["parts"]:
         if _has_any(rows, low[0], high[0]):
             part = os.path.join(os.path.dirname(master), name)

@@ -40,7 +40,7 @@ def virtual_header(blocks: Blocks, address: int, comment: bytes) -> Header | Non
     return header if layout and layout.data[1] == _VIRTUAL and found and found.data == comment + b"\0" else None
 
 
-def extent(header: Header) -> list[int]:
+def _extent(header: Header) -> list[int]:
     """The shape that the header records."""
     space = header.messages[DATASPACE].data
     return [number(space, _shape_at(space) + 8 * axis) for axis in range(space[1])]
@@ -50,7 +50,7 @@ def remap(blocks: Blocks, datasets: Sequence[tuple[Header, Sequence[Source]]]) -
     """Have each dataset show its sources end to end. They share one collection, which may be put at the file's end."""
     if not any(sources or _heap_place(header)[0] != UNDEFINED for header, sources in datasets):
         return
-    objects = [_mappings(extent(header)[1:], sources) for header, sources in datasets]
+    objects = [_mappings(_extent(header)[1:], sources) for header, sources in datasets]
     body = b"".join(_object(index, each) for index, each in enumerate(objects, 1))
     address = _write_heap(blocks, [header for header, _ in datasets], body, len(objects) + 1)
     for index, (header, sources) in enumerate(datasets, 1):

@@ -37,12 +37,9 @@ def remove_parts(path: str, runs: list[str]) -> None:
 def refuse_foreign_parts(path: str, catalogue: Catalogue, first: int) -> None:
     for part, run in _runs_of_parts(os.path.dirname(path), catalogue.stem, catalogue.suffix, first).items():
         if run != catalogue.run and run not in catalogue.replaces:
-            advice = "; if its master was renamed, rename its parts alike and recover it, or use another name" * bool(
-                run
-            )
-            raise exists_error(
-                part, f"the file is named like a part of {os.path.basename(path)}, but is not one{advice}"
-            )
+            why = f"the file is named like a part of {os.path.basename(path)}, but is not one"
+            advice = "; if its master was renamed, rename its parts alike and recover it, or use another name"
+            raise exists_error(part, why + advice if run else why)
 
 
 def stale_parts(path: str, catalogue: Catalogue, count: int) -> list[str]:

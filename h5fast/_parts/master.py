@@ -134,7 +134,7 @@ class Master:
             if number in new:
                 link_part(file, number, os.path.basename(self.part_path(number)))
 
-    def headers(self, content: Overlay, entry: Entry) -> dict[str, Header]:
+    def _headers(self, content: Overlay, entry: Entry) -> dict[str, Header]:
         """Those of the stream's virtual datasets that are still there, under whatever name."""
         blocks, stamps = Blocks(content, self._superblock.offset), {path: entry.stamp(path) for path in entry.paths}
         found = {path: virtual_header(blocks, self._addresses.get(each, 0), each) for path, each in stamps.items()}
@@ -143,7 +143,7 @@ class Master:
     def _remap(self, content: Overlay, entries: Iterable[Entry], open_ended: Mapping[str, Entry]) -> None:
         for entry in entries:
             home, datasets = open_ended.get(entry.id), []
-            for path, header in self.headers(content, entry).items():
+            for path, header in self._headers(content, entry).items():
                 sources = [Source(source_path(part, there), rows) for part, there, rows in entry.pieces(path)]
                 if home and (there := home.path_of.get(entry.origin(path))):
                     sources.append(Source(source_path(self.count, there), None))

@@ -10,14 +10,13 @@ import h5py
 from h5fast._append.columns import create, memory_file
 from h5fast._format.catalogue import OWN_GROUP, Catalogue, load_catalogue
 from h5fast._format.entry import Entry
-from h5fast._format.mappings import extent
 from h5fast._format.overlay import Overlay
 from h5fast._os.files import is_at
 from h5fast._parts.master import Master
 from h5fast._parts.virtual import MANY_PARTS, make_virtual, warn_of_many_parts
 from h5fast._read.parts import stream_in_part
 from h5fast._read.reading import Reader
-from h5fast._run.edit_guard import changed, guarded
+from h5fast._run.edit_guard import guarded
 from h5fast._run.live_file import LiveFile
 from h5fast._run.open_file import OpenFile
 from h5fast._run.open_stream import OpenStream, in_the_way
@@ -161,14 +160,8 @@ class Rolling(Files):
         content, rows = master.view(), part.rows if part else {}
         homes = [stream.home for stream in streams if stream.sink.length]
         homes += [each for each in master.not_shown(part.catalogue) if rows.get(each.paths[-1])] if part else []
-        with master.showing(content, homes):
-            with guarded(master.view, content, master.path, streams) as file:
-                yield file
-            for stream in streams:  # a dataset that goes on into the open part has no limit, so it can be resized
-                for path, header in master.headers(content, stream.entry).items():
-                    bounds = stream.entry.bounds_of(path)
-                    if path not in stream.entry.ragged and extent(header)[0] > stream.rows - bounds[0]:
-                        raise changed(path, "length")
+        with master.showing(content, homes), guarded(master.view, content, master.path, streams) as file:
+            yield file
         with store.exclusively():
             store.refuse_unless_paused()
             master.apply_edit(content)

@@ -134,6 +134,18 @@ def test_copied_and_renamed_masters(path, tmp_path):
     same(read(original), range(7))
 
 
+@pytest.mark.skipif(WINDOWS, reason="needs symbolic links")
+def test_file_finds_the_parts_through_a_link_and_after_a_change_of_directory(path, tmp_path, monkeypatch):
+    record(path, range(5), rows_per_file=2)
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/latest.h5").symlink_to(path)
+    for name in ("run.h5", "other/latest.h5"):
+        monkeypatch.chdir(tmp_path)
+        with h5fast.File(name) as file:
+            monkeypatch.chdir(tmp_path / "other")
+            same(file["x"], range(5))
+
+
 @LIMITS
 @pytest.mark.parametrize("opener", ["h5fast.File", "h5py.File"][: 1 + (h5py.version.hdf5_version_tuple >= (2,))])
 def test_parts_past_the_limit_on_open_files_are_an_error(path, opener):
