@@ -14,7 +14,7 @@ import numpy as np
 
 import h5fast
 from benchmarks import report
-from benchmarks.harness import Setting, emptied, warm
+from benchmarks.harness import Setting, Work, emptied, warm
 
 _dice = np.random.default_rng(0)
 FIVES = list(_dice.integers(0, 2**31, (1000, 5), "i4"))
@@ -22,16 +22,40 @@ POSITIONS = list(_dice.random((1000, 30, 3), "f4"))
 PLACES = _dice.integers(0, 100_000, 1000).tolist()
 LINES = [f"2026-01-01 12:00:{n % 60:02} stage {n} reached its set point" for n in range(1000)]
 
+Check = Callable[[h5py.File, int], None]
+
 
 @dataclass
 class Program:
-    """`run` takes a path and a number of steps. h5py takes `steps`, and h5fast `factor` times as many."""
+    """`run` takes a path and a number of steps. h5py takes `steps`, and h5fast `factor` times as many.
+
+    Each file must pass `check`, given its steps. Without one, the two files must hold the same.
+    """
 
     title: str
     run: Callable[[Path, int], None]
     steps: int
     factor: int = 1
+    check: Check | None = None
     needs: str = "h5py"
+
+
+def holds(rows: list[Any]) -> Check:
+    """The dataset has `rows`, over and over."""
+    return lambda file, steps: Work(np.array(rows), rows, 0).verify(file["x"], steps)
+
+
+def _check_channels(file: h5py.File, steps: int) -> None:
+    for dataset in file.values():
+        np.testing.assert_array_equal(dataset, np.arange(steps // len(file)) / 2)
+
+
+def _check_log(file: h5py.File, steps: int) -> None:
+    Work(np.array(LINES, object), LINES, 0).verify(file["log"].asstr(), steps)
+
+
+def _check_attribute(file: h5py.File, steps: int) -> None:
+    np.testing.assert_equal(file["run"].attrs["step"], steps - 1)
 
 
 def _growing(file: h5py.File, name: str, row: np.ndarray, chunk_rows: int, **options: Any) -> h5py.Dataset:
@@ -188,26 +212,26 @@ def reading(path: Path, steps: int) -> None:
 
 
 def programs(setting: Setting) -> list[Program]:
+    images, frames, fives = list(setting.images), list(setting.frames), holds(FIVES)
+    compressing = usual_loop(frames, 1, compression="gzip", shuffle=True)
     return [
-        Program("`resize` and assign, rows of 5 x i4", usual_loop(FIVES, 4096), 2000, 300),
-        Program("the same by name, 100 datasets of numbers in turn", by_name(100), 2000, 500),
-        Program("row by row into a preallocated dataset", preallocated, 3000, 200),
-        Program("28 x 28 images", usual_loop(list(setting.images), 128), 2000, 50),
-        Program(
-            "frames with gzip and shuffle", usual_loop(list(setting.frames), 1, compression="gzip", shuffle=True), 8, 8
-        ),
-        Program("a log of variable-length text", text_log, 2000, 50),
-        Program("`resize` and `write_direct`, 30 x 3 x f4", write_direct, 2000, 50),
-        Program("an attribute rewritten", attribute, 3000, 10),
-        Program("a row, an attribute and a flush", row_attribute_flush, 1000, 4),
-        Program("episodes: a group, five small datasets, an attribute", episodes, 500),
+        Program("`resize` and assign, rows of 5 x i4", usual_loop(FIVES, 4096), 2000, 300, fives),
+        Program("the same by name, 100 datasets of numbers in turn", by_name(100), 2000, 500, _check_channels),
+        Program("row by row into a preallocated dataset", preallocated, 3000, 200, fives),
+        Program("28 x 28 images", usual_loop(images, 128), 2000, 50, holds(images)),
+        Program("frames with gzip and shuffle", compressing, 8, 8, holds(frames)),
+        Program("a log of variable-length text", text_log, 2000, 50, _check_log),
+        Program("`resize` and `write_direct`, 30 x 3 x f4", write_direct, 2000, 50, holds(POSITIONS)),
+        Program("an attribute rewritten", attribute, 3000, 10, _check_attribute),
+        Program("a row, an attribute and a flush", row_attribute_flush, 1000, 4, fives),
+        Program("episodes: a group, five small datasets, an attribute", episodes, 300),
         Program("open, one row, close", reopening, 500),
         Program("emcee's HDF backend", emcee_backend, 100, needs="emcee"),
-        Program("MDAnalysis's H5MD writer", h5md_writer, 1000, needs="MDAnalysis"),
-        Program("a read after every write", read_after_write, 2000, 5),
-        Program("writes at random places", random_places, 3000, 20),
-        Program("a look through a kept id before every write", kept_id, 2000, 10),
-        Program("reading only", reading, 20_000),
+        Program("MDAnalysis's H5MD writer", h5md_writer, 500, needs="MDAnalysis"),
+        Program("a read after every write", read_after_write, 2000, 5, fives),
+        Program("writes at random places", random_places, 3000),
+        Program("a look through a kept id before every write", kept_id, 2000, 10, fives),
+        Program("reading only", reading, 10_000),
     ]
 
 
@@ -236,22 +260,29 @@ def _seconds_per_step(program: Program, folder: Path, fast: bool, steps: int) ->
         return (time.perf_counter() - start) / steps
 
 
-def section(setting: Setting) -> str:
-    """Each program first runs untimed, as long on both, and the two files are compared."""
-    rows, folder = [], setting.folder
-    for program in programs(setting):
-        if setting.only not in program.title or not importlib.util.find_spec(program.needs):
-            continue
-        files = []
-        for fast in (False, True):
-            _seconds_per_step(program, folder, fast, program.steps * min(program.factor, 8))
-            files.append(_contents(folder / "run.h5"))
-        if files[0] != files[1]:
+def _timed(program: Program, folder: Path, rounds: int) -> tuple[float, float]:
+    """The medians of h5py and of h5fast, which take turns."""
+    seconds: tuple[list[float], list[float]] = [], []
+    for turn in range(rounds):
+        contents = []
+        for fast in (turn % 2 == 0, turn % 2 == 1):
+            steps = program.steps * program.factor**fast
+            seconds[fast].append(_seconds_per_step(program, folder, fast, steps))
+            if program.check is None:
+                contents.append(_contents(folder / "run.h5"))
+            else:
+                with h5py.File(folder / "run.h5") as file:
+                    program.check(file, steps)
+        if contents and contents[0] != contents[1]:
             raise AssertionError(f"{program.title}: the two files differ")
-        seconds: tuple[list[float], list[float]] = [], []
-        for turn in range(setting.rounds):
-            for fast in (turn % 2 == 0, turn % 2 == 1):
-                seconds[fast].append(_seconds_per_step(program, folder, fast, program.steps * program.factor**fast))
-        plain, ours = map(statistics.median, seconds)
-        rows.append([program.title, report.duration(plain), report.duration(ours), report.times(plain / ours)])
+    return statistics.median(seconds[False]), statistics.median(seconds[True])
+
+
+def section(setting: Setting) -> str:
+    rows = []
+    for program in programs(setting):
+        if setting.only in program.title and importlib.util.find_spec(program.needs):
+            importlib.import_module(program.needs)  # before it is timed
+            plain, ours = _timed(program, setting.folder, setting.rounds)
+            rows.append([program.title, report.duration(plain), report.duration(ours), report.times(plain / ours)])
     return report.table(["program, time for each step", "h5py", "h5fast", "h5fast is faster"], rows)

@@ -19,6 +19,7 @@ def write(file):
     for n, options in enumerate(OPTIONS * 2):
         file.create_dataset(f"given/{n}", data=np.arange(5.0), **options)
         file.create_dataset(f"empty {n}", (5,), "i2", **options)
+        file.create_dataset(f"text {n}", (5,), h5py.string_dtype(["utf-8", "ascii"][n % 2]), **options)
 
 
 @pytest.mark.parametrize("libver", [None, "latest"])

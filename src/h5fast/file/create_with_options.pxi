@@ -1,4 +1,4 @@
-# New datasets of numbers with the usual options. h5py makes the first of each kind, and its property list serves again.
+# New datasets of numbers or text with the usual options. h5py makes the first of a kind, and its property list is kept.
 
 cdef enum:
     MOST_KINDS = 256
@@ -16,7 +16,7 @@ cdef bint is_plain_option(value) except -1:
 
 
 cdef object dtype_to_store(shape, dtype, data):
-    """None unless it is one of native numbers, and `data` needs no change."""
+    """None if `data` needs a change, or if the arguments are of other kinds than the usual ones."""
     if data is not None:
         return data.dtype if type(data) is cnp.ndarray and is_as_given(data, shape, dtype) else None
     if type(shape) is not tuple or not is_plain_option(shape):
@@ -36,13 +36,16 @@ cdef object create_with_options(GroupMethods parent, name, shape, dtype, data, d
     cdef bint own, encodes
     dtype = dtype_to_store(shape, dtype, data)
     stored = None if dtype is None or encoded is None else number_type(dtype)
+    if stored is None and encoded is not None and data is None and dtype is not None and dtype.kind == "O":
+        text = (dtype.metadata or {}).get("vlen")
+        stored = UTF8_TEXT if text is str else ASCII_TEXT if text is bytes else None
     if stored is None or not USUAL_OPTIONS.issuperset(options):
         return None
     if not all([is_plain_option(value) for value in options.values()]):
         return None
     array = None if data is None else asarray(data, None, "C")
     shape = shape if array is None else (<object>array).shape
-    key = repr((dtype.num, shape, options, h5py_config.track_order))
+    key = repr((stored.id, shape, options, h5py_config.track_order))
     own = enter(is_crash_safe(origin.commits))  # and kept, so that no commit finds the dataset empty
     try:
         catch_up()

@@ -14,6 +14,7 @@ cdef enum:
     FILE_NUMBER_BYTES = 4  # as much of it as every system has
     H5O_INFO_BASIC = 1
     POOL_OBJECTS = 4
+    WRITES_TO_HOLD = 3  # through one object, which its pool may be handing out again; or one through a second
     MOST_POOLS = 4096
     OPEN_DATASET_BYTES = 96 << 10  # about what HDF5 takes for an open dataset, with an empty chunk cache
     MOST_HELD_BYTES = 128 << 20  # for one file
@@ -143,7 +144,7 @@ cdef class HeldDataset:
         cdef DatasetMethods dataset = new_dataset(0, False, origin)
         if h5.H5Iinc_ref(self.id.id) > 0:
             dataset.bare_id = self.id.id
-        dataset.state, dataset.writes = self.state, 2
+        dataset.state, dataset.writes = self.state, WRITES_TO_HOLD
         if self.state.contiguous:
             dataset.flusher = FlushOnRelease(dataset._id)
         return dataset
@@ -185,16 +186,16 @@ cdef class Origin:
 
     cdef int note_write(self, DatasetMethods dataset, DatasetState state) except -1:
         """Call it with the lock, after a write to a dataset that was found by name."""
-        cdef HeldDataset held
         self.held_bytes += state.newly_cached()
-        if dataset.writes < 2:
+        if dataset.writes < WRITES_TO_HOLD:
             dataset.writes += 1
             if dataset.lookup not in self.held:
                 self.held[dataset.lookup] = None
                 self.held_bytes += OPEN_DATASET_BYTES
-            # Left open, a dataset must not show values that its filters have yet to round.
-            elif self.held[dataset.lookup] is None and state.writer.lossless and state.self_contained:
-                self.hold(dataset, state)
+            elif dataset.writes in (1, WRITES_TO_HOLD) and self.held[dataset.lookup] is None:
+                # Left open, a dataset must not show values that its filters have yet to round.
+                if state.writer.lossless and state.self_contained:
+                    self.hold(dataset, state)
         if self.held_bytes > MOST_HELD_BYTES:
             self.release()
         return 0
@@ -206,7 +207,7 @@ cdef class Origin:
         # If it has moved since it was looked up, it would go by another name than a new lookup's.
         if self.has(state.identity) and held.path == (name if name[:1] == b"/" else folder.rstrip(b"/") + b"/" + name):
             held.id = share_id(dataset._id.id)
-            self.held[dataset.lookup], dataset.writes = held, 2
+            self.held[dataset.lookup], dataset.writes = held, WRITES_TO_HOLD
             if state.contiguous:
                 dataset.flusher = FlushOnRelease(dataset._id)
         return 0
