@@ -15,4 +15,5 @@ with h5fast.Recorder(sys.argv[1], {"spectra": h5fast.Column(256, "f4")}, rows_pe
         run["spectra"].append(np.full(256, i))
 
 with h5py.File(sys.argv[1]) as file:
-    print(file["spectra"].shape, [source.file_name for source in file["spectra"].virtual_sources()])
+    parts = file["_h5fast/parts"]
+    print(file["spectra"].shape, [parts.get(number, getlink=True).filename for number in parts])
