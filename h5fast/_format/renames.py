@@ -33,13 +33,17 @@ def located(file: h5py.File, entries: Iterable[Entry], is_stamped: bool) -> list
     found = {entry: _by_stamp(entry, stamps) for entry, is_there in in_place.items() if not is_there}
     taken = {path for entry in in_place for path in (found[entry][1].values() if entry in found else entry.paths)}
     result: dict[Entry, Entry | None] = {entry: entry for entry in in_place}
-    for entry, (name, paths) in reversed(found.items()):
+    names = {entry.name for entry in in_place if entry not in found} | {name for name, paths in found.values() if paths}
+    # A name goes to a stream with some of its own datasets before one with none, and else to the newer.
+    for entry, (name, paths) in sorted(reversed(found.items()), key=lambda item: not item[1][1]):
         others = {}
-        for path in entry.paths:
+        for path in entry.paths if paths or name not in names else ():
             place = join(name, path[len(entry.name) :]) if _is_within(path, entry.name) else path
             if path not in paths and place not in taken and _has_rows(file, place):
                 others[path] = place
                 taken.add(place)
+        if others:
+            names.add(name)
         result[entry] = _rebuilt(
             file, entry, name, paths | others, list(others.values()) if is_stamped else entry.replaced
         )

@@ -45,6 +45,19 @@ def test_one_name_for_episode_after_episode(path, rolling):
         )
 
 
+@ROLLING
+def test_a_corrected_stream_can_take_the_name_of_one_that_was_deleted(path, rolling):
+    with Recorder(path, **QUICK, **rolling) as run:
+        episode(run, "good", [1, 2]), episode(run, "bad", [3])
+        with run.edit() as file:
+            del file["good/b"], file["bad"]
+            file["good/b"] = [10, 20]
+            file.move("good", "bad")
+    assert [{key: rows[key].tolist() for key in rows} for rows in h5fast.follow(path, "bad")] == [
+        {"a": [1, 2], "b": [10, 20]}
+    ]
+
+
 @pytest.mark.parametrize("sync_interval", [None, 1.0])
 def test_recover_leaves_a_closed_stream_as_an_edit_left_it(path, tmp_path_factory, sync_interval):
     with Recorder(path, X, **BY_HAND, sync_interval=sync_interval) as run:
