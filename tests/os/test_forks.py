@@ -1,5 +1,7 @@
 """A forked child neither writes nor locks its parent's files."""
 
+import os
+
 import numpy as np
 import pytest
 from support import python, read, same
@@ -121,6 +123,17 @@ def test_a_child_forked_while_another_thread_edits_exits_cleanly(path, hook, rol
     same(read(path), [1, 2, 3])
     same(read(f"{path}.child"), range(7))
     same(read(path, "notes"), [-1, *range(1, 5000)])
+
+
+def test_a_process_ends_cleanly_with_the_creation_list_of_a_master_open(path):
+    """As a forked child does. glibc's MALLOC_PERTURB_ makes a use of freed memory crash every time."""
+    code = """
+        with h5fast.Recorder(sys.argv[1], {"x": h5fast.Column()}, rows_per_file=1) as run:
+            run["x"].extend([1, 2])
+        with h5py.File(sys.argv[1]) as file:
+            h5py.h5i.inc_ref(file["x"].id.get_create_plist())
+    """
+    python(code, path, env={**os.environ, "MALLOC_PERTURB_": "165"})
 
 
 @FORK

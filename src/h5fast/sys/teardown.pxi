@@ -1,6 +1,6 @@
-# HDF5 1.10 and 1.12 crash as the process ends if a virtual dataset's creation list is still open: they free the
-# access list inside it twice. A forked child always has such lists of a run that rolls over, since it must not touch
-# what it has inherited. So they are closed after Python has ended, and before HDF5 does.
+# HDF5 can crash as the process ends if a virtual dataset's creation list is still open: it frees the access list
+# inside it twice. A forked child always has such lists of a run that rolls over, since it must not touch what it has
+# inherited. So they are closed after Python has ended, and before HDF5 does.
 
 ctypedef int (*IdVisitor)(void* member, hid_t number, void* found) noexcept nogil
 ctypedef herr_t (*IterateIds)(int kind, IdVisitor, void* found, unsigned only_the_programs) noexcept nogil
@@ -26,7 +26,7 @@ cdef void close_virtual_lists() noexcept nogil:
 
 cdef int guard_teardown() except -1:
     global iterate_ids, LIST_KIND
-    if not iterate_ids and h5py.version.hdf5_version_tuple < (1, 14):
+    if not iterate_ids:
         iterate_ids, LIST_KIND = <IterateIds>find_symbol(LIBRARY, "H5I_iterate"), h5py.h5i.GENPROP_LST
         if iterate_ids:
             Py_AtExit(close_virtual_lists)
