@@ -33,3 +33,32 @@ def test_a_kill_at_each_change_to_a_file(tmp_path, shim, case):
     every = int(os.environ.get("H5FAST_KILL_EVERY", 23))
     call = f"kill_at_every_change(folder, case, {every}, {1 + 2 * list(CASES).index(case) % every})"
     assert "Marked the file as closed" in python(SCRIPT.format(call=call), tmp_path, case, env=shim).stdout
+
+
+@pytest.mark.parametrize("sync_interval", [None, 3600])
+def test_a_torn_write_in_a_long_episode_that_was_laid_out_for_a_short_one(tmp_path, shim, sync_interval):
+    """Its index is aligned only to sectors, so more of its blocks cross a page."""
+    code = f"""
+        import ctypes, itertools
+        from stress.killing import in_child, shared_counters
+        def record(path, change, flushed):
+            options = dict(threads=0, flush_interval=None, sync_interval={sync_interval})
+            run = h5fast.Recorder(path, **options)
+            for name in "abc":
+                run.add(name, h5fast.Column((), "i8", chunk_rows=1)).close()
+            x = run.add("x", h5fast.Column((), "i8", chunk_rows=1))
+            assert run._store.streams["x"].is_short
+            x.extend(range(1, 8300 + 37 * change)), x.flush()
+            flushed[0] = len(x)
+            ctypes.CDLL(None).die_at(ctypes.c_long(change), ctypes.c_long(1))
+            for row in itertools.count(len(x) + 1):
+                x.append(row), x.flush()
+                flushed[0] = row
+        for change in range(1, 11):
+            path, flushed = os.path.join(sys.argv[1], str(change)), shared_counters()
+            assert in_child(lambda: record(path, change, flushed))
+            print(*h5fast.recover(path).repairs)
+            with h5py.File(path) as file:
+                assert len(file["x"]) >= flushed[0] and list(file["x"][()]) == list(range(1, len(file["x"]) + 1))
+    """
+    assert "torn" in python(code, tmp_path, env=shim).stdout

@@ -139,7 +139,7 @@ class Run:
         def report(lengths):
             promise({f"rows {generation} {stream}": count for stream, count in lengths.items()})
 
-        run = h5fast.Recorder(path, self.streams, "w" if life.replaces else "a", setup=setup, **options)
+        run = h5fast.Recorder(path, self.streams or None, "w" if life.replaces else "a", setup=setup, **options)
         if is_safe:
             promise({"safe": True, "generation": generation})
         active = list(self.streams)
@@ -222,7 +222,7 @@ class Run:
         def setup(file):
             file.attrs["generation"] = 0
 
-        with h5fast.Recorder(path, streams, "a", setup=setup, **{**options, **BY_HAND, **UNSYNCED}) as run:
+        with h5fast.Recorder(path, streams or None, "a", setup=setup, **{**options, **BY_HAND, **UNSYNCED}) as run:
             for name, columns in streams.items():
                 extend(run[name], name, columns, 3, generation + RESUMED)
         assert self._read(path, lengths)[2] == {name: n + 3 * (name in streams) for name, n in lengths.items()}
@@ -311,6 +311,7 @@ CASES = {
     "many chunks": Run(table(4, chunk_rows=1), batch=800),  # from about 8,200 on, a block of the index spans pages
     "ragged": Run(EVENTS | PLAIN, [KILLED, Life()], steps=16),
     "episodes": Run(GZIP, [Life(), KILLED, RECOVERED], episodes=True, steps=13),
+    "short episodes alone": Run({}, [KILLED, Life()], episodes=True, batch=4, steps=25),
     "killed in an edit": Run(GZIP, [Life("kill in an edit"), RECOVERED, Life()], steps=8),
     "rollover": Run(PLAIN | EVENTS, [Life(), KILLED, RECOVERED], ROLLING, steps=10),
     "rollover into an empty part": Run(PLAIN, [Life("empty part", {"finish": None})], ROLLING, steps=3),
