@@ -12,6 +12,7 @@ from h5fast._file.growable import create_dataset
 from h5fast._file.install import install
 from h5fast._parts.stitch import stitch
 from h5fast._read.follow import Follower, follow
+from h5fast._read.rows import Rows, read
 from h5fast._run.recorder import Recorder
 from h5fast._run.recover import Recovery, recover
 from h5fast._values.chunk import Chunk
@@ -30,6 +31,7 @@ __all__ = [
     "Follower",
     "Recorder",
     "Recovery",
+    "Rows",
     "TableAppender",
     "WriterLostError",
     "caffe",
@@ -37,6 +39,7 @@ __all__ = [
     "dask",
     "follow",
     "install",
+    "read",
     "recover",
     "stitch",
 ]

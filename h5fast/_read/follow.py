@@ -9,16 +9,12 @@ from typing import Any
 
 from h5fast._append.exiting import finished_before_exit
 from h5fast._arguments import seconds, whole_number
-from h5fast._errors import WriterLostError
-from h5fast._format.entry import join
-from h5fast._os.files import StrPath, is_present, resolve
+from h5fast._os.files import StrPath, is_present
 from h5fast._read.cursor import Batch, Cursor, RowsRemovedError
-from h5fast._read.selection import NoSuchStreamError
+from h5fast._read.source import Retries, Source
 
 POLL_SECONDS = 0.01
-# A look can meet a block halfway through its write. Looks that fail for this long, and this often, have met damage.
-RETRY_SECONDS = 1.0
-RETRIES = 3
+RETRY_SECONDS = 1.0  # for a file that cannot be read
 
 
 def follow(
@@ -30,21 +26,8 @@ def follow(
     A negative `start` counts from the end. Iteration stops when the writer closes; it raises
     WriterLostError after a dead writer's last row, and TimeoutError after `timeout` seconds with no news.
     """
-    if not isinstance(stream, str):
-        raise TypeError(f"expected the name of a stream, got {type(stream).__name__}")
-    cursor = Cursor(resolve(path), join(stream), _column_names(columns), whole_number("start", start, -(2**63)))
+    cursor = Cursor(Source(path, stream, columns), whole_number("start", start, -(2**63)))
     return Follower(cursor, seconds("timeout", timeout, zero=True))
-
-
-def _column_names(columns: Iterable[str] | None) -> list[str] | None:
-    if columns is None:
-        return None
-    names = list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str | bytes) else [columns]
-    if not all(isinstance(name, str) for name in names):
-        raise TypeError(f"expected the names of columns, got {columns!r}")
-    if not names:
-        raise ValueError("expected at least one name in columns, or None for all")
-    return [str(name) for name in names]
 
 
 class Follower:
@@ -56,7 +39,7 @@ class Follower:
         self._reading = threading.Lock()  # guards the cursor
         # A batch waits here between its read and its caller, so that a cancelled `async for` loses none.
         self._ready: deque[Batch] = deque()
-        self._failures, self._failing_since = 0, 0.0
+        self._retries = Retries()
 
     @property
     def position(self) -> int:
@@ -81,7 +64,7 @@ class Follower:
         self._closed = True
         if self._reading.acquire(blocking=False):  # or else the thread that reads does this in a moment
             try:
-                self._cursor.release()
+                self._cursor.source.release()
             finally:
                 self._reading.release()
 
@@ -120,15 +103,15 @@ class Follower:
             await asyncio.sleep(POLL_SECONDS)
 
     def __repr__(self) -> str:
-        return f"<h5fast.Follower of {self._cursor.name!r} in {self._cursor.path!r}>"
+        return f"<h5fast.Follower of {self._cursor.source.name!r} in {self._cursor.source.path!r}>"
 
     def _may_wait(self, since: float) -> bool:
         """Whether more rows may come. Raises once the wait that began at `since` has lasted too long."""
         if self._closed or self._cursor.ended:
             return False
         if self._timeout is not None and time.monotonic() - since >= self._timeout:
-            absent = "new rows" if is_present(self._cursor.path) else "such file"
-            raise TimeoutError(errno.ETIMEDOUT, f"no {absent} for {self._timeout} s", self._cursor.path)
+            absent = "new rows" if is_present(self._cursor.source.path) else "such file"
+            raise TimeoutError(errno.ETIMEDOUT, f"no {absent} for {self._timeout} s", self._cursor.source.path)
         return True
 
     def _take(self) -> Any:
@@ -150,7 +133,7 @@ class Follower:
         finally:
             if self._closed or self._cursor.ended:
                 with self._reading:
-                    self._cursor.release()
+                    self._cursor.source.release()
 
     def _step(self, peek: bool) -> None:
         try:
@@ -160,19 +143,9 @@ class Follower:
         except BlockingIOError:  # the writer is editing the metadata
             pass
         except Exception as error:
-            if peek or self._may_pass(error):
+            if peek or (not isinstance(error, RowsRemovedError) and self._retries.allow(error, RETRY_SECONDS)):
                 return
-            self._cursor.release()
+            self._cursor.source.release()
             raise
         if not peek:
-            self._failures = 0
-
-    def _may_pass(self, error: Exception) -> bool:
-        """Whether another look may succeed."""
-        lasting = (WriterLostError, RowsRemovedError, NoSuchStreamError, PermissionError, IsADirectoryError)
-        if isinstance(error, lasting) or not isinstance(error, OSError | KeyError | RuntimeError):
-            return False
-        if not self._failures:
-            self._failing_since = time.monotonic()
-        self._failures += 1
-        return self._failures <= RETRIES or time.monotonic() - self._failing_since < RETRY_SECONDS
+            self._retries.failures = 0

@@ -61,6 +61,7 @@ class Reader:
             raise OSError(errno.EAGAIN, "is being edited", self.path)
         if overlay.is_overwriting and is_edited(self.fd):
             raise self._changing()
+        self.overlay = overlay  # for a caller that reads bytes of the same look
         try:
             with overlay.open(self.path, "r") as file:
                 yield file

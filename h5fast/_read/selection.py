@@ -1,24 +1,15 @@
-"""Which datasets a follower reads, and how their stored rows become a batch."""
+"""Which datasets a name stands for."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
 
 from h5fast._format.catalogue import Catalogue
 from h5fast._format.entry import Entry, join
-from h5fast._read.blocks import chunks_per_row, read_rows
 from h5fast._read.members import extent_of, leads_out
-from h5fast._values.conventions import as_times, time_dtype
-from h5fast._values.ragged import ragged_rows
-
-BATCH_BYTES = 2**23
-BATCH_CHUNKS = 2**12  # tiny chunks cost time rather than bytes, and one poll should be short
-OBJECT_BYTES = 128  # about what Python takes for one ragged row, beside its values
 
 Columns = dict[str | None, str]  # the path of each dataset by its key in a batch; None for a lone one
 
@@ -36,29 +27,49 @@ class Selection:
     counted: list[str]
     ragged: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as in an Entry
     stream: Entry | None = None  # None in another program's file
+    times: "dict[str, np.dtype[Any] | None]" = field(default_factory=dict)  # each `time_dtype`, once it is known
+    others: Columns = field(default_factory=dict)  # the stream's columns, chosen or not
 
-    def open(self, file: h5py.File, home: Entry | None) -> "Rows":
-        """`home` is the stream as `file` has it now, which may be under other names."""
-        if not (self.stream and home):
-            return Rows(self, file, {}, {})
-        paths = {path: home.path_of[self.stream.origin(path)] for path in (*self.counted, *self.ragged)}
-        return Rows(self, file, paths, {path: home.bounds_of(paths[path])[0] for path in self.ragged})
+    def path_of(self, key: object, file: str, name: str) -> str:
+        """The dataset of a column, which need not be among those chosen. None is a lone dataset's."""
+        if key is not None and not isinstance(key, str):
+            raise TypeError(f"expected the name of a column, got {key!r}")
+        if None in self.columns and key == name.rpartition("/")[2]:
+            return self.columns[None]
+        if key and not self.stream and None not in self.columns:
+            return join(name, key)
+        return _narrowed(self.others, [key], file, name)[key]
 
 
 def select(file: h5py.File, catalogue: Catalogue | None, name: str, keys: Sequence[str] | None) -> Selection:
     """What `name` means in `file`, narrowed to the columns `keys`."""
-    if catalogue:
+    joined = _joined_one_by_one(catalogue, name) if catalogue else []
+    if catalogue and not joined:
         stream, columns = _in_run(file, catalogue, name)
         counted = [path for path in stream.paths if path not in stream.ragged]
-        return Selection(_narrowed(columns, keys, file, name), counted, stream.ragged, stream)
-    columns = _narrowed(_in_other_file(file, name, keys), keys, file, name)
+        return Selection(_narrowed(columns, keys, file.filename, name), counted, stream.ragged, stream, others=columns)
+    found = _in_other_file(file, name, keys or joined)
+    columns = _narrowed(found, keys, file.filename, name)
     for path in columns.values():
         if place := leads_out(file, path):
             raise ValueError(
-                f"{file.filename}: {path!r} is a link into {place.path}; follow it by itself, "
+                f"{file.filename}: {path!r} is a link into {place.path}; read it by itself, "
                 "or name the others in columns="
             )
-    return Selection(columns, list(columns.values()))
+        if not catalogue and file[path].is_virtual:
+            raise ValueError(f"{file.filename}: {path!r} is virtual; read the files that it shows, or stitch them")
+    return Selection(columns, list(columns.values()), others=found)
+
+
+def _joined_one_by_one(catalogue: Catalogue, name: str) -> list[str]:
+    """A stitched master of other writers' files has a stream for each dataset. These are those in the group `name`."""
+    is_of_runs = any(not identity.startswith("crc ") for identity in catalogue.parts.values())
+    if catalogue.kind != "stitched" or is_of_runs or name in catalogue.streams:
+        return []
+    lone = [
+        each.name.rpartition("/") for each in catalogue.entries.values() if each.columns is None and not each.ragged
+    ]
+    return [key for group, _, key in lone if group == name]
 
 
 def _in_run(file: h5py.File, catalogue: Catalogue, name: str) -> tuple[Entry, Columns]:
@@ -110,80 +121,10 @@ def _member(file: h5py.File, name: str) -> Any:
     return None if leads_out(file, name) else file.get(name or "/")
 
 
-def _narrowed(columns: Columns, keys: Sequence[str] | None, file: h5py.File, name: str) -> Columns:
+def _narrowed(columns: Columns, keys: Sequence[str | None] | None, file: str, name: str) -> Columns:
     if keys is None:
         return columns
     if unknown := [key for key in keys if key not in columns]:
         known = "it is a single dataset" if None in columns else f"it has {list(columns)}"
-        raise NoSuchStreamError(f"{file.filename}: {name!r} has no column {unknown[0]!r}; {known}")
+        raise NoSuchStreamError(f"{file}: {name!r} has no column {unknown[0]!r}; {known}")
     return {key: columns[key] for key in keys}
-
-
-class Rows:
-    """The rows of a selection in one look at one file. `length` counts those that are whole.
-
-    `lacking` names a dataset of values that is shorter than its index says, as it may be in the middle of a flush.
-    """
-
-    def __init__(
-        self, selection: Selection, file: h5py.File, paths: Mapping[str, str], starts: Mapping[str, int]
-    ) -> None:
-        """`paths` has the place of each dataset in `file`, and `starts` the ragged values before that file."""
-        self._columns, self._ragged, self._starts = selection.columns, selection.ragged, starts
-        self._datasets = {path: file[paths.get(path, path)] for path in (*selection.counted, *selection.ragged)}
-        for path, dataset in self._datasets.items():
-            if dataset.is_virtual and not (selection.stream and selection.stream.replaced):
-                raise ValueError(f"{file.filename}: {path!r} is virtual; follow the files that it shows")
-        self.length = min(len(self._datasets[path]) for path in selection.counted)
-        self.lacking: str | None = None
-        for path in self._ragged:
-            self._keep_rows_with_values(path)
-
-    def _keep_rows_with_values(self, path: str) -> None:
-        held = len(self._datasets[path])
-        while self.length and self._bounds(path, self.length, self.length)[0] > held:
-            start = max(0, self.length - BATCH_CHUNKS)
-            self.length = start + int(np.count_nonzero(self._bounds(path, start, self.length)[1:] <= held))
-            self.lacking = path
-
-    def _bounds(self, path: str, start: int, stop: int) -> NDArray[np.int64]:
-        """Where in this file's values row `start` begins, and then where each row up to `stop` ends."""
-        index = self._datasets[self._ragged[path][0]]
-        ends = read_rows(index, max(0, start - 1), stop).astype("i8") - self._starts.get(path, 0)
-        bounds = ends if start else np.concatenate([[0], ends])
-        if bounds[0] < 0 or (bounds[1:] < bounds[:-1]).any():
-            raise OSError(f"{index.file.filename}: the index {index.name!r} is damaged, as its entries decrease")
-        return bounds
-
-    def read(self, start: int) -> tuple[Any, int]:
-        """The batch that starts at row `start`, and its number of rows."""
-        paths = list(self._columns.values())
-        ragged = [path for path in paths if path in self._ragged]
-        plain = [self._ragged[path][0] if path in ragged else path for path in paths]
-        share = sum(_share_of_a_batch(self._datasets[path]) for path in plain)
-        share += len(ragged) * OBJECT_BYTES / BATCH_BYTES
-        stop = min(self.length, start + max(1, int(1 / max(share, 1 / BATCH_BYTES))))
-        bounds = {path: self._bounds(path, start, stop) for path in ragged}
-        if ragged:
-            shares = share * np.arange(1, stop - start + 1)
-            for path, each in bounds.items():
-                shares += (each[1:] - each[0]) * _share_of_a_batch(self._datasets[path])
-            stop = start + max(1, int(np.searchsorted(shares, 1, "right")))
-        batch = {
-            key: self._split(path, bounds[path][: stop - start + 1]) if path in bounds else self._get(path, start, stop)
-            for key, path in self._columns.items()
-        }
-        return batch.get(None, batch), stop - start
-
-    def _get(self, path: str, start: int, stop: int) -> NDArray[Any]:
-        return as_times(read_rows(self._datasets[path], start, stop), time_dtype(self._datasets[path]))
-
-    def _split(self, path: str, bounds: NDArray[np.int64]) -> NDArray[Any]:
-        first, last = int(bounds[0]), int(bounds[-1])
-        return ragged_rows(self._get(path, first, last), bounds[1:], first, self._ragged[path][1])
-
-
-def _share_of_a_batch(dataset: h5py.Dataset) -> float:
-    """The fraction of a batch that one row of `dataset` takes up."""
-    row_bytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
-    return max(row_bytes / BATCH_BYTES, chunks_per_row(dataset) / BATCH_CHUNKS)

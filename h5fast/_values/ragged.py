@@ -1,6 +1,5 @@
-"""Text and blobs into the values of a ragged column, and its stored form back into rows."""
+"""Text and blobs into the values of a ragged column."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -49,19 +48,3 @@ def _scalar(row: Any) -> Any:
     if is_arrow_scalar(row):
         return row.as_py()
     return row.item() if type(row) is np.ndarray and row.size == 1 and row.dtype.kind in "SUTO" else row
-
-
-def ragged_rows(values: NDArray[Any], ends: NDArray[Any], start: int, form: str) -> NDArray[Any]:
-    """An object array of arrays, `str` or `bytes`, as `form` is "array", "text" or "bytes".
-
-    `ends` is a stretch of the index, `start` the entry before it (0 at the first row), and `values`
-    the values from `start` to the last of `ends`.
-    """
-    bounds = [0, *(end - int(start) for end in ends.tolist())]
-    if bounds[-1] != len(values) or any(first > last for first, last in pairwise(bounds)):
-        raise ValueError(f"expected an index that rises from {start} to {start + len(values)}, found {ends}")
-    source: Any = values if form == "array" else values.tobytes()
-    rows = np.empty(len(ends), object)
-    for i, (first, last) in enumerate(pairwise(bounds)):
-        rows[i] = source[first:last].decode() if form == "text" else source[first:last]
-    return rows

@@ -13,6 +13,7 @@ from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from cpython.slice cimport PySlice_GetIndicesEx
+from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.errno cimport EFBIG, EIO, ENOSPC, ENOSYS
 from libc.float cimport FLT_MAX
 from libc.math cimport fabs, isfinite, sqrt
@@ -88,6 +89,10 @@ include "buffer/accept.pxi"
 
 # The compiled methods of the appenders
 include "api/appender.pxi"
+
+# Stored rows back into arrays and objects
+include "read/gather.pxi"
+include "read/split.pxi"
 
 # The drop-in: File, its groups, datasets and attributes
 include "file/catch_up.pxi"

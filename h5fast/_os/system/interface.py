@@ -157,6 +157,10 @@ class System(ABC):
         """Those of this process, in a child that was just forked."""
         return []
 
+    def most_open_files(self) -> int:
+        """How many files this process may have open."""
+        return 8192  # the limit of Windows' C library
+
     def is_terminal(self, fd: int) -> bool:
         return os.isatty(fd)
 

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import resource
 import select
 import signal
 import stat
@@ -110,6 +111,10 @@ class Posix(System):
 
     def at_fork(self, **hooks: Callable[[], Any]) -> None:
         os.register_at_fork(**hooks)
+
+    def most_open_files(self) -> int:
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        return super().most_open_files() if limit == resource.RLIM_INFINITY else limit
 
     def writable_descriptors(self) -> list[int]:
         found = []
