@@ -107,6 +107,7 @@ def test_a_live_run_is_a_snapshot(path, rolling):
                 run.flush()
                 rows, untouched = read(path, "t"), read(path, "t")
                 check_table(rows, range(85))
+        run["t"].close()
         with run.edit() as file:
             file.move("t", "renamed")
         check_table(rows, range(85))
@@ -225,8 +226,9 @@ def test_older_formats(tmp_path, version):
             with read(tmp_path / state / "run.h5", "e") as rows:
                 assert rows[[49, 21]]["note"].tolist() == ["é49", "é21"] and rows[43]["hits"].tolist() == [43] * 3
     if version == 2:
-        with read(tmp_path / "rolled/run_000001.h5", "e/note") as notes:
-            assert notes[0] == "é20"
+        parts = [part for part in sorted(tmp_path.glob("rolled/run_*")) if part.name != "run_000000.h5"]
+        notes = [note for part in parts for note in read(part, "e/note")]
+        assert len(notes) >= 30 and notes == [f"é{n}" for n in range(50 - len(notes), 50)]
 
 
 @pytest.mark.parametrize("libver", ["earliest", "latest"])
