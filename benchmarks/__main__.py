@@ -21,6 +21,7 @@ from benchmarks import (
     monitor,
     programs,
     races,
+    reading,
     report,
     steadiness,
 )
@@ -40,6 +41,7 @@ SECTIONS: dict[str, Callable[[Setting], str]] = {
     "hyperslabs": report.race_section(drop_in.hyperslabs),
     "handed-on": drop_in.handed_on,
     "commits": commits.section,
+    "reading": reading.section,
     "latency": steadiness.latency,
     "memory": steadiness.memory,
     "episodes": episodes.section,

@@ -40,6 +40,12 @@ def test_vectors(path):
     same(read(path, "label"), np.arange(1000) % 10)
 
 
+def test_monitor(path, tmp_path):
+    image = pytest.importorskip("matplotlib.image")
+    assert example("monitor.py", path, tmp_path / "hour.png") == "360 of 1080 readings, from 2025-03-01T02:00:00 on\n"
+    assert np.ptp(image.imread(tmp_path / "hour.png")[..., :3], axis=2).max() > 0.3  # the line has a colour
+
+
 def test_beamline_and_viewer(tmp_path):
     pytest.importorskip("nexusformat")
     path = tmp_path / "scan.nxs"
@@ -65,6 +71,7 @@ def test_beamline_and_viewer(tmp_path):
     [
         ("rollover.py", "(1000, 256) ['run_000000.h5', 'run_000001.h5', 'run_000002.h5']"),
         ("side_by_side.py", "[0 1 2 3 4 5]"),
+        ("training_set.py", "epoch 1: 5000 of 5000 right, in 20 batches"),
         ("pipe.sh", "in 3 parts"),
         ("cluster.py", ", 64)"),
         ("demo.py", "each is right"),

@@ -11,9 +11,9 @@ from h5py import h5d, h5o, h5p, h5t
 from numpy.typing import NDArray
 
 from h5fast._core import Gatherer
-from h5fast._format.blocks import UNDEFINED, Blocks, Damage, is_sound
 from h5fast._format.header import as_growing, read_header
 from h5fast._format.index import Index
+from h5fast._format.metadata import UNDEFINED, Blocks, Damage, is_sound
 from h5fast._format.overlay import Overlay
 from h5fast._read.blocks import read_rows
 
@@ -143,8 +143,9 @@ class _Locator:
                     self._enter(0, np.array([self._dataset.id.get_offset() or UNDEFINED], "u8"), 0)
             elif not (index := self._index):
                 self.addresses[:] = -1
-            elif (nodes := list(index.nodes(chunk, chunk + 1))) and all(is_sound(node.data) for node in nodes):
-                if entries := nodes[-1].entries:
+            else:
+                nodes = list(index.nodes(chunk, chunk + 1))
+                if nodes and (entries := nodes[-1].entries) and all(is_sound(node.data) for node in nodes):
                     self._enter(entries.first, index.places(nodes[-1], len(self.addresses))[0], index.blocks.base)
 
     def _enter(self, first: int, found: NDArray[np.uint64], base: int) -> None:

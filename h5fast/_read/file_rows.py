@@ -162,7 +162,7 @@ class FileRows:
         return found
 
     def end_of_batch(self, start: int, stop: int) -> int:
-        """Where a batch of bounded size ends that begins at `start`. It has at least one row, and none from `stop` on."""
+        """Where a batch of bounded size ends that begins at `start`. It has one row or more, up to `stop`."""
         ragged = [column for column in self.columns.values() if isinstance(column, RaggedColumn)]
         share = sum(_share_of_a_batch(column.counted) for column in self.columns.values())
         share += len(ragged) * OBJECT_BYTES / BATCH_BYTES

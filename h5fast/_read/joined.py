@@ -21,7 +21,7 @@ from h5fast._read.sources import mappings_of, missing_parts
 
 
 class Piece(NamedTuple):
-    """`rows` rows of a part's dataset from `first` on. The master shows a `block` of them every `stride` from `start`."""
+    """`rows` rows of a part from `first` on. The master shows a `block` of them every `stride` from `start`."""
 
     file: str
     path: str

@@ -25,7 +25,10 @@ OVERTAKEN_SECONDS = 10.0  # for one whose writer changes it faster than it is re
 
 
 def read(path: StrPath, stream: str, columns: Iterable[str] | None = None) -> "Rows":
-    """The rows that `stream` has now, in a run that is live, killed or closed. `columns` names those to read."""
+    """The rows that `stream` has now in the run at `path`, which may be live, killed or closed.
+
+    `columns` names those to read. `path` may also be one part, a stitched master, or another writer's file.
+    """
     source = Source(path, stream, columns)
     try:
         extent = _patiently(source, source.look)
@@ -78,7 +81,7 @@ class Rows:
         return self._extent.earlier + self._start
 
     def __getitem__(self, index: Any) -> Any:
-        """One row for an integer. A batch for a slice, a list of integers or a mask."""
+        """One row for an integer `index`. A batch for a slice, a list of integers or a mask."""
         source = self._source or self._refuse_closed()
         if type(index) is int or (isinstance(index, np.integer) and index.dtype.kind != "m"):
             length, row = self._stop - self._start, int(index)
@@ -108,7 +111,7 @@ class Rows:
         return map(self.__getitem__, range(len(self)))
 
     def between(self, column: str | None, low: Any = None, high: Any = None) -> "Rows":
-        """The rows with `low <= column < high`, for a column that never falls. A bound of None is no bound."""
+        """The rows whose `column` is at least `low` and less than `high`. It must never fall. None is no bound."""
         source = self._source or self._refuse_closed()
         assert source.selection
         path = source.selection.path_of(column, source.path, source.name)

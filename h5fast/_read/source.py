@@ -129,6 +129,7 @@ class Source:
         state = state_of(reader, catalogue)
         self.may_be_live = state == "live"
         if stream.replaced:  # then some of its columns are in the master itself
+            self._refuse_shifted(root, stream)
             return self._extent_in(root, stream, stream.bounds_of()[0], state)
         root.check()
         self.forget()
@@ -140,6 +141,15 @@ class Source:
                 extent.bounds.append(extent.bounds[-1] + count)
                 extent.parts.append(number)
         return extent
+
+    def _refuse_shifted(self, master: OpenFile, stream: Entry) -> None:
+        """`keep_files` removes no rows from a dataset that the user has put in a master."""
+        lengths = {master.array(path).length for path in stream.paths if path not in stream.ragged}
+        if stream.bounds_of()[0] and len(lengths) > 1:
+            raise ValueError(
+                f"{self.path}: {stream.replaced} were replaced in the master and no longer line up with the other "
+                f"columns of {self.name!r}, whose oldest rows have been removed"
+            )
 
     def _extent_in(self, root: OpenFile, stream: Entry | None, first: int, state: State) -> Extent:
         extent = Extent([first], [None], state)

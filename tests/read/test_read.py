@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from support import background, python, same
+from support import ROOT, background, python, same
 from writers import BY_HAND, LIVE, ROLLING, X, record
 
 import h5fast
@@ -135,6 +136,16 @@ def test_a_part_alone(path):
         assert (rows.first, rows.between("n", 25, 30).first) == (20, 25)
 
 
+def test_the_manuals_recipe_for_a_ragged_row(path):
+    write_table(path, range(50), rows_per_file=20, keep_files=2)
+    manual, names = (ROOT / "docs/reading.md").read_text("utf-8"), {}
+    exec(re.search(r"def row.*?\n\n", manual, re.DOTALL)[0], names)
+    for each in (path, path.with_name("run_000001.h5")):
+        with h5py.File(each) as file:
+            found = [names["row"](file, "t/note", i).tobytes().decode() for i in range(20)]
+        assert found == [table_row(i)["note"] for i in range(20, 40)]
+
+
 def test_parts_that_were_removed_or_moved_away(path, tmp_path):
     write_table(path, range(110), rows_per_file=20, keep_files=4)
     with read(path, "t") as rows:
@@ -162,6 +173,17 @@ def test_a_master_with_a_column_of_its_own(path):
         file["t/b"] = -np.arange(10)
     with read(path, "t") as rows:
         assert (rows[9], rows[[7, 1]]["a"].tolist()) == ({"a": 9, "b": -9}, [7, 1])
+
+
+def test_such_a_column_is_refused_once_it_does_not_line_up(path):
+    streams = {"t": {"a": Column((), "i8"), "b": Column((), "i8")}}
+    with Recorder(path, streams, rows_per_file=4, keep_files=2, **QUICK) as run:
+        run["t"].extend(a=range(10), b=range(10))
+    with h5py.File(path, "r+") as file:
+        del file["t/b"]
+        file["t/b"] = np.arange(10)
+    with pytest.raises(ValueError, match=r"t/b.*no longer line up"):
+        read(path, "t")
 
 
 @pytest.mark.parametrize("interleave", [0, 1, 4])
@@ -267,9 +289,9 @@ def test_a_virtual_dataset_of_another_writer_and_a_file_that_h5py_is_writing(pat
         file.create_virtual_dataset("view", h5py.VirtualLayout((3,), "i4"))
     with pytest.raises(ValueError, match="'view' is virtual"):
         read(path, "view")
-    with background("file = h5py.File(sys.argv[1], 'r+'); print(flush=True); input()", path):
-        with pytest.raises(h5fast.FileBusyError):
-            read(path, "view")
+    code = "file = h5py.File(sys.argv[1], 'r+'); print(flush=True); input()"
+    with background(code, path), pytest.raises(h5fast.FileBusyError):
+        read(path, "view")
 
 
 FILE_WRITER = """
@@ -319,7 +341,7 @@ def test_another_run_is_not_taken_for_the_one_that_was_read(path, rolling):
     with read(path, "x") as rows:
         pickled = pickle.dumps(rows)
     record(path, range(100, 200), "w", **rolling)
-    with pickle.loads(pickled) as rows, pytest.raises(OSError, match="replaced|lacks"):
+    with pickle.loads(pickled) as rows, pytest.raises(OSError, match=r"replaced|lacks"):
         rows[0]
 
 
@@ -371,7 +393,7 @@ def test_mistakes_are_named(path, tmp_path):
         with pytest.raises(IndexError, match="mask of 10"):
             rows[[True]]
         for index in (1.0, "x", None, True, (1, 2), [[1]], [1.5], [[1], 2], slice(0.5, 2), np.timedelta64(1)):
-            with pytest.raises(TypeError, match="expected a.* got"):
+            with pytest.raises(TypeError, match=r"expected a.* got"):
                 rows[index]
 
 
