@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -112,6 +113,7 @@ def _months(setting: Setting) -> Iterator[Case]:
     runs = {many: HOUR, many.with_name("one.h5"): len(times) + 1, many.with_name("file.h5"): None}
     for path, rows_per_file in runs.items():
         streams = {"log": {key: Column((), column.dtype) for key, column in table.items()}}
+        warnings.filterwarnings("ignore", ".* parts. A reader whose limit")
         with h5fast.Recorder(path, streams, rows_per_file=rows_per_file, sync_interval=None) as run:
             run["log"].extend(table)
     cases: list[tuple[str, Any, Callable[[Path], Any]]] = [("the last row", -1, lambda path: _ours(path, "log", [-1]))]

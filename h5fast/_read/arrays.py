@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -30,12 +31,10 @@ class Array:
         self.dataset, self.dtype = dataset, dataset.dtype
         self.length, *self.row_shape = dataset.shape
         self.row_bytes = math.prod(self.row_shape) * self.dtype.itemsize
+        self.row: Callable[[int], Any] | None = None  # reads one row, where that is quicker than `read`
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         raise NotImplementedError
-
-    def row(self, row: int) -> Any:
-        return self.read(row, row + 1)[0]
 
     def take(self, rows: Numbers) -> NDArray[Any]:
         """The `rows`, in any order and with repeats."""
@@ -73,12 +72,10 @@ class PlainArray(Array):
         locator = _Locator(dataset, overlay, chunks if is_located else 0, chunk_rows * self.row_bytes)
         locate = locator.locate if is_located else None
         self._gatherer = Gatherer(dataset.id, memory_type, self.dtype, chunk_rows, overlay, locator.addresses, locate)
+        self.row = self._gatherer.row
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         return self._gatherer.read(start, stop)
-
-    def row(self, row: int) -> Any:
-        return self._gatherer.row(row)
 
     def take(self, rows: Numbers) -> NDArray[Any]:
         if self._is_raw and len(rows) > 1 and self.row_bytes < NEAR_BYTES // 8:

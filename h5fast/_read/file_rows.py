@@ -1,8 +1,8 @@
 """The rows of a stream in one file, decoded."""
 
 import errno
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,9 +29,7 @@ class FixedColumn:
 
     def __init__(self, values: Array, times: "np.dtype[Any] | None") -> None:
         self.values, self.counted, self._times = values, values, times
-
-    def row(self, row: int) -> Any:
-        return self.values.row(row) if self._times is None else self.read(row, row + 1)[0]
+        self.row = values.row if times is None else None
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         return as_times(self.values.read(start, stop), self._times)
@@ -46,9 +44,7 @@ class RaggedColumn:
     def __init__(self, values: Array, times: "np.dtype[Any] | None", index: Array, start: int, form: str) -> None:
         self.values, self.counted, self.form = values, index, form
         self._times, self._start = times, start
-
-    def row(self, row: int) -> Any:
-        return self.read(row, row + 1)[0]
+        self.row = None
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         bounds = self.bounds(start, stop)
@@ -146,10 +142,20 @@ class FileRows:
                 self.lacking = column
         return length
 
-    def row(self, row: int) -> Columns:
-        found = {key: column.row(row) for key, column in self.columns.items()}
-        self.opened.check()
-        return found
+    @cached_property
+    def row(self) -> Callable[[int], Columns]:
+        """A function that reads one row. It has all at hand, as each look-up would cost as much as a read."""
+        readers = [(key, column.row or partial(_one_row, column)) for key, column in self.columns.items()]
+        check = self.opened.check
+
+        def row(number: int) -> Columns:
+            found = {}
+            for key, read in readers:
+                found[key] = read(number)
+            check()
+            return found
+
+        return row
 
     def read(self, start: int, stop: int) -> Columns:
         found = {key: column.read(start, stop) for key, column in self.columns.items()}
@@ -174,6 +180,10 @@ class FileRows:
             bounds = column.bounds(start, stop)
             shares += (bounds[1:] - bounds[0]) * _share_of_a_batch(column.values)
         return start + max(1, int(np.searchsorted(shares, 1, "right")))
+
+
+def _one_row(column: Column, row: int) -> Any:
+    return column.read(row, row + 1)[0]
 
 
 def _share_of_a_batch(array: Array) -> float:

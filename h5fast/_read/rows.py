@@ -88,13 +88,16 @@ class Rows:
             if not -length <= row < length:
                 raise self._out_of_range(row)
             row += self._start if row >= 0 else self._stop
-            try:
+            try:  # once without the cost of `_patiently`
                 with phil:
-                    found = self._row(source, row)
+                    if (recent := source.recent) and recent[0] <= row < recent[1]:
+                        found = recent[2](row - recent[0])
+                    else:
+                        found = source.row(self._extent, row)
             except Exception:
                 with phil:
                     source.forget()
-                found = _patiently(source, self._row, source, row)
+                found = _patiently(source, source.row, self._extent, row)
         elif isinstance(index, slice):
             rows = self._range(index)
             if rows.step == 1:
@@ -186,10 +189,6 @@ class Rows:
     def _rows_in(self, source: Source, place: int) -> FileRows:
         bounds = self._extent.bounds
         return source.rows_in(self._extent.parts[place], bounds[place + 1] - bounds[place])
-
-    def _row(self, source: Source, row: int) -> Columns:
-        place = self._extent.place_of(row)
-        return self._rows_in(source, place).row(row - self._extent.bounds[place])
 
     def _read(self, source: Source, start: int, stop: int) -> Columns:
         if start == stop:

@@ -4,7 +4,7 @@ import bisect
 import errno
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +16,7 @@ from h5fast._format.catalogue import Catalogue
 from h5fast._format.entry import Entry, join
 from h5fast._format.renames import is_in_place
 from h5fast._os.files import StrPath, is_present, resolve
-from h5fast._read.file_rows import FileRows
+from h5fast._read.file_rows import Columns, FileRows
 from h5fast._read.members import leads_out
 from h5fast._read.open_files import OpenFile, OpenParts
 from h5fast._read.parts import load_run, part_numbers, part_path, stream_in_part
@@ -53,6 +53,8 @@ class Source:
         self._reader: Reader | None = None  # once open, it stays the same file whatever takes its name
         self._root: OpenFile | None = None  # a look through that
         self._parts = OpenParts()
+        # The rows of the part that `row` read last, and its function that reads one. Reset before any file may close.
+        self.recent: tuple[int, int, Callable[[int], Columns]] | None = None
         self._part_paths: dict[int, str] = {}
         self.selection: Selection | None = None
         self.may_be_live = False  # as of the last look
@@ -64,11 +66,17 @@ class Source:
         self.path, self.name, self._keys = resolve(path), join(stream), _column_names(columns)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_reader": None, "_root": None, "_parts": OpenParts(), "_is_verified": False}
+        return vars(self) | {
+            "_reader": None,
+            "_root": None,
+            "recent": None,
+            "_parts": OpenParts(),
+            "_is_verified": False,
+        }
 
     def forget(self) -> None:
         """End the looks at all files. The next read looks again."""
-        root, self._root = self._root, None
+        root, self._root, self.recent = self._root, None, None
         self._parts.close()
         if root:
             root.close()
@@ -199,11 +207,19 @@ class Source:
 
     def rows_in(self, part: int | None, least: int = 0) -> FileRows:
         """The rows in a part of an extent, which must have at least so many. Valid until the next call."""
+        self.recent = None
         rows = self._rows_in_root() if part is None else self._rows_in_part(part)
         if rows is None or rows.held < least:
             path = self.path if part is None else self._part_paths[part]
             raise OSError(errno.EBADMSG, f"it lacks rows of {self.name!r}, of which it should have {least}", path)
         return rows
+
+    def row(self, extent: Extent, row: int) -> Columns:
+        """Until the next call of another method, `recent` reads further rows of the same part."""
+        place = extent.place_of(row)
+        low, high = extent.bounds[place : place + 2]
+        self.recent = low, high, self.rows_in(extent.parts[place], high - low).row
+        return self.recent[2](row - low)
 
     def _rows_in_root(self) -> FileRows:
         if self._root is None:

@@ -1,11 +1,12 @@
 # Scattered rows of one dataset into an array. h5fast/_read/arrays.py says where its chunks are.
 
 cdef extern from "numpy/arrayobject.h":
-    object PyArray_Empty(int rank, cnp.npy_intp* shape, void* dtype, int is_fortran)
+    object PyArray_Zeros(int rank, cnp.npy_intp* shape, void* dtype, int is_fortran)
 
 cdef enum:
     NOT_LOCATED = 0
     READS_BEFORE_LOCATING = 12  # to locate chunks costs about as much as this many calls of H5Dread
+    CHUNKS_IN_ONE_READ = 512  # HDF5 keeps about 6 KB for each
     LONG_READ_BYTES = 1 << 16
 
 
@@ -57,8 +58,8 @@ cdef class Gatherer:
         cdef const cnp.npy_intp[:] order = starts.argsort()
         cdef cnp.ndarray out = self.new_rows(ends[ends.shape[0] - 1] if ends.shape[0] else 0)
         cdef Py_ssize_t i, k
-        if ends.shape[0] and (counts.min() < 0 or np.min(ends) < 0):
-            raise ValueError("expected each range of rows to stop after its start")
+        if ends.shape[0] and (counts.min() < 0 or counts.max() > self.length or np.min(ends) < 0):
+            raise ValueError(f"expected ranges of 0 to {self.length} rows")
         for i in range(order.shape[0]):
             k = order[i]
             self.read_range(
@@ -67,8 +68,9 @@ cdef class Gatherer:
         return out
 
     cdef cnp.ndarray new_array(self, int rank, cnp.npy_intp* shape):
+        """Zeros, because HDF5 skips padding, and chunks that have no fill value."""
         Py_INCREF(self.dtype)  # numpy takes over a reference
-        return PyArray_Empty(rank, shape, <void*>self.dtype, 0)
+        return PyArray_Zeros(rank, shape, <void*>self.dtype, 0)
 
     cdef cnp.ndarray new_rows(self, int64_t count):
         self.shape[0] = count
@@ -86,6 +88,7 @@ cdef class Gatherer:
                     end = min(stop, end + self.chunk_rows)
                 self.read_bytes(at, (end - start) * self.row_bytes, out)
             else:
+                end = min(stop, end + (CHUNKS_IN_ONE_READ - 1) * self.chunk_rows) if end < stop else end
                 self.read_through_hdf5(start, end - start, out)
             out += (end - start) * self.row_bytes
             start = end
@@ -120,7 +123,6 @@ cdef class Gatherer:
         for axis in range(self.rank):
             offset[axis], size[axis] = 0, self.shape[axis]
         offset[0], size[0] = start, count
-        memset(out, 0, count * self.row_bytes)  # HDF5 skips padding, and chunks that have no fill value
         self.reads += 1
         lock()
         try:
