@@ -135,4 +135,4 @@ def _blocks_of(space: h5s.SpaceID, row_shape: list[int]) -> tuple[int, int, int,
     sizes = [number * size for number, size in zip(count, block, strict=True)]
     if h5s.UNLIMITED in (*count, *block) or sizes[1:] != row_shape or not sizes[0]:
         return None
-    return (start[0], *((1, 1) if count[0] == 1 else (stride[0], block[0])), sizes[0])  # type: ignore[return-value]
+    return (start[0], *((1, 1) if count[0] == 1 else (stride[0], block[0])), sizes[0])

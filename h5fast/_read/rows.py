@@ -103,7 +103,7 @@ class Rows:
             if rows.step == 1:
                 found = _patiently(source, self._read, source, rows.start, max(rows.start, rows.stop))
             else:
-                found = _patiently(source, self._take, source, np.arange(rows.start, rows.stop, rows.step, "i8"))
+                found = _patiently(source, self._take, source, np.arange(rows.start, rows.stop, rows.step, dtype="i8"))
         elif (numbers := self._numbers(index)).ndim:
             found = _patiently(source, self._take, source, numbers + self._start)
         else:

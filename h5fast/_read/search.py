@@ -145,11 +145,12 @@ def _as_number(bound: Any, dtype: "np.dtype[Any]", path: str) -> Any:
         bound = bound[()]
     if dtype.kind in "Mm":
         return _as_count(bound, dtype, path)
+    is_python_float = type(bound) is float
     if not isinstance(bound, numbers.Real) or isinstance(bound, np.timedelta64):
         raise TypeError(f"expected a number as a bound for {path!r}, got {bound!r}")
     if bound != bound:
         raise ValueError(f"expected a number as a bound for {path!r}, got {bound!r}")
-    if type(bound) is float and dtype.kind == "f":  # rounded as the column's values were, and as numpy compares
+    if dtype.kind == "f" and is_python_float:  # rounded as the values were, which is how numpy compares
         with np.errstate(over="ignore"):
             bound = dtype.type(bound)
     return bound.item() if isinstance(bound, np.generic) else bound
