@@ -1,5 +1,6 @@
 """Rows are really put off, and every way of looking finds them all the same."""
 
+import errno
 import gc
 import os
 import signal
@@ -365,3 +366,16 @@ def test_rows_that_hdf5_refuses_later_make_flush_and_close_raise(path):
         with pytest.raises(OSError, match="may be gone"):
             call()
     file.close(discard=True)
+
+
+def test_a_full_disk_stops_a_loop_and_loses_no_row(path, size_limit):
+    row = np.ones(1000, "i4")
+    with h5fast.File(path, "w") as file:
+        dataset = file.create_dataset("x", (0, 1000), "i4", maxshape=(None, 1000), chunks=(16, 1000))
+        size_limit(2**21)
+        with pytest.raises(OSError) as caught:
+            for count in range(10_000):
+                dataset.append(row * count)
+        size_limit(None)
+        assert caught.value.errno == errno.EFBIG and 300 < count < 3000
+    same(read(path)[:, -1], np.arange(count))

@@ -420,6 +420,12 @@ cdef class DatasetMethods:
         cdef bint own
         try:
             block = rows.convert(value, many)
+            if self._origin is None and self._id.id:  # nothing is put off, and the writer measures for itself
+                lock()
+                try:
+                    return rows.write(block) == 0
+                finally:
+                    unlock()
         except ValueError:  # asking only now spares `append` a trip into HDF5
             if many or self.current_rows() is rows:
                 raise
