@@ -1,8 +1,13 @@
-"""`h5fast.read` against h5py's best way to get the same rows. All files are in the page cache."""
+"""`h5fast.read` against h5py's best way to get the same rows.
+
+Each time is from open to close, with the files in the page cache. Like a loader, a program drops each result before it
+reads the next. A first pass, which is not timed, checks every result.
+"""
 
 import statistics
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -24,15 +29,17 @@ Program = Callable[[], Any]
 Case = tuple[str, int, Any, Program, dict[str, Program]]
 
 
-def _ours(path: Path, stream: str, indexes: Any) -> list[Any]:
+def _ours(path: Path, stream: str, indexes: Any) -> Iterator[Any]:
     with h5fast.read(path, stream) as rows:
-        return [rows[index] for index in indexes]
+        for index in indexes:
+            yield rows[index]
 
 
-def _h5py_table(path: Path, cache: int | None, get: Callable[[Any, Any], Any], indexes: Any) -> list[Any]:
+def _h5py_table(path: Path, cache: int | None, get: Callable[[Any, Any], Any], indexes: Any) -> Iterator[Any]:
     with h5py.File(path, rdcc_nbytes=cache) as file:
         images, labels = file["train/image"], file["train/label"]
-        return [{"image": get(images, index), "label": get(labels, index)} for index in indexes]
+        for index in indexes:
+            yield {"image": get(images, index), "label": get(labels, index)}
 
 
 def _one_by_one(dataset: h5py.Dataset, rows: np.ndarray) -> np.ndarray:
@@ -73,10 +80,11 @@ def _training_set(setting: Setting) -> Iterator[Case]:
         yield title, len(indexes), expected, partial(_ours, path, "train", indexes), peers
 
 
-def _h5py_slices(path: Path, cache: int | None, slices: list[slice]) -> list[Any]:
+def _h5py_slices(path: Path, cache: int | None, slices: list[slice]) -> Iterator[Any]:
     with h5py.File(path, rdcc_nbytes=cache) as file:
         dataset = file["x"].asstr() if file["x"].dtype == object else file["x"]
-        return [dataset[each] for each in slices]
+        for each in slices:
+            yield dataset[each]
 
 
 def _slices(setting: Setting) -> Iterator[Case]:
@@ -100,9 +108,9 @@ def _slices(setting: Setting) -> Iterator[Case]:
         yield title, count, [values[each] for each in slices], partial(_ours, path, "x", slices), peers
 
 
-def _an_hour(path: Path, start: np.datetime64) -> list[Any]:
+def _an_hour(path: Path, start: np.datetime64) -> Iterator[Any]:
     with h5fast.read(path, "log") as rows:
-        return [rows.between("time", start, start + HOUR)[:]]
+        yield rows.between("time", start, start + HOUR)[:]
 
 
 def _months(setting: Setting) -> Iterator[Case]:
@@ -131,7 +139,7 @@ def _months(setting: Setting) -> Iterator[Case]:
             )
 
 
-def _check(found: list[Any], expected: list[Any]) -> None:
+def _check(found: Iterator[Any], expected: list[Any]) -> None:
     for ours, theirs in zip(found, expected, strict=True):
         pairs = [(ours[key], theirs[key]) for key in theirs] if isinstance(theirs, dict) else [(ours, theirs)]
         if not all(np.array_equal(*pair) for pair in pairs):
@@ -144,13 +152,13 @@ def section(setting: Setting) -> str:
         for title, count, expected, ours, peers in cases(setting) if setting.only in name else ():
             programs = {"": ours, **peers}
             seconds: dict[str, list[float]] = {name: [] for name in programs}
+            for program in programs.values():
+                _check(program(), expected)
             for turn in range(setting.rounds):
                 for each in reversed(programs) if turn % 2 else programs:
                     start = time.perf_counter()
-                    found = programs[each]()
+                    deque(programs[each](), maxlen=0)
                     seconds[each].append((time.perf_counter() - start) / count)
-                    _check(found, expected)
-                    del found
             medians = {each: statistics.median(times) for each, times in seconds.items()}
             best = min(peers, key=medians.__getitem__)
             times = map(report.duration, (medians[""], medians[best]))

@@ -174,8 +174,8 @@ class Source:
 
     def _attach(self, root: OpenFile) -> tuple[Catalogue | None, Entry | None]:
         file = root.file
-        link = file.get(self.name, getlink=True) if self.name else None
-        if isinstance(link, h5py.ExternalLink) and file.get(self.name) is None:
+        is_dangling = self.name and file.get(self.name) is None
+        if is_dangling and isinstance(link := file.get(self.name, getlink=True), h5py.ExternalLink):
             raise FileNotFoundError(errno.ENOENT, f"{self.name!r} is a link to nothing in {link.filename}", self.path)
         catalogue = load_run(file)
         selection = select(file, catalogue, self.name, self._keys)

@@ -319,7 +319,8 @@ class RecorderModel(Model):
         chosen = [self.random.randrange(len(expected)) for _ in range(min(len(expected), 30))]
         with h5fast.read(self.path, stream) as snapshot:
             assert len(snapshot) == len(expected)
-            found, wanted = snapshot[chosen]["a"], [expected[row] for row in chosen]
+            found = snapshot[chosen]["a"]
+        wanted = expected[chosen] if isinstance(expected, np.ndarray) else [expected[row] for row in chosen]
         for ours, theirs in zip(as_stored(column, found), as_stored(column, wanted), strict=True):
             same(ours, theirs)
 

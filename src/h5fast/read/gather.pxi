@@ -80,6 +80,7 @@ cdef class Gatherer:
         cdef int64_t end, at
         if not 0 <= start <= stop <= self.length:
             raise IndexError(f"expected rows from 0 to {self.length}, got {start} to {stop}")
+        self.reads += (stop - start) // self.chunk_rows // 4  # each further chunk costs HDF5 part of a call
         while start < stop:
             at = self.address_of(start)
             end = min(stop, start - start % self.chunk_rows + self.chunk_rows)
