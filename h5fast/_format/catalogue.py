@@ -18,6 +18,7 @@ import numpy as np
 from h5py import h5a, h5t
 
 from h5fast._format.entry import Entry
+from h5fast._format.json_fields import from_json
 from h5fast._format.renames import is_in_place, located
 
 FORMAT = 3
@@ -25,6 +26,7 @@ ATTRIBUTE = "h5fast"
 OWN_GROUP = "_h5fast"
 LOG = f"{OWN_GROUP}/catalogue"
 PARTS = f"{OWN_GROUP}/parts"
+MOST_PARTS = 2**24  # more than the mappings of a virtual dataset can hold
 PAGE_BYTES = 4000  # of the attributes that continue the first
 
 
@@ -258,15 +260,29 @@ def load_catalogue(file: h5py.File) -> Catalogue | None:
     pages = list(attributes.values())[1:]
     try:
         if version < 3:
-            return _from_format_2(head, pages)
+            return _if_sound(_from_format_2(head, pages))
         lines += [line for page in pages for line in page.splitlines()]
         updates = [head, *map(json.loads, lines[1:])]
         entries = {each["id"]: each for update in updates for each in update.pop("streams")}
         sizes = (len(lines[0]) + 1, sum(map(len, lines)) + len(lines)) if is_master else (0, 0)
-        found = {key: Entry(**each) for key, each in entries.items()}
-        return Catalogue(**updates[-1], entries=found, pages=len(pages), log_bytes=sizes)
+        found = {key: from_json(Entry, each) for key, each in entries.items()}
+        return _if_sound(from_json(Catalogue, updates[-1], entries=found, pages=len(pages), log_bytes=sizes))
     except (TypeError, ValueError, KeyError, AttributeError) as error:
         raise FormatError(f"{file.filename}: its catalogue of streams is not valid in format {version}") from error
+
+
+def _if_sound(catalogue: Catalogue) -> Catalogue:
+    """Raises ValueError for numbers that no run has."""
+    newest = max(catalogue.mapped, catalogue.begun)
+    if not (
+        catalogue.kind in ("run", "part", "master", "stitched")
+        and 0 <= catalogue.removing <= catalogue.first <= catalogue.mapped
+        and newest - catalogue.removing <= MOST_PARTS
+        and 0 <= catalogue.write_bits <= 0o222
+        and all(entry.is_sound() for entry in catalogue.entries.values())
+    ):
+        raise ValueError
+    return catalogue
 
 
 def _from_format_2(head: dict[str, Any], pages: list[bytes]) -> Catalogue:

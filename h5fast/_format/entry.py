@@ -52,6 +52,18 @@ class Entry:
         """By origin."""
         return {self.origin(path): path for path in self.paths}
 
+    def is_sound(self) -> bool:
+        """Whether its fields agree with each other."""
+        counts = [self.parts, *self.bounds.values()]
+        return (
+            self.columns != []
+            and all(len(each) == 2 and each[1] in ("array", "text", "bytes") for each in self.ragged.values())
+            and all(len(each) == len(self.parts) + 1 for each in self.bounds.values())
+            and (ROWS in self.bounds or not self.parts)
+            and all(each == sorted(each) and each[0] >= 0 and each[-1] < 2**63 for each in counts if each)
+            and all(map(str.isdecimal, self.homes))
+        )
+
     def origin(self, path: str) -> str:
         return self.origins.get(path, path)
 

@@ -35,7 +35,8 @@ def located(file: h5py.File, entries: Iterable[Entry], is_stamped: bool) -> list
     result: dict[Entry, Entry | None] = {entry: entry for entry in in_place}
     names = {entry.name for entry in in_place if entry not in found} | {name for name, paths in found.values() if paths}
     # A name goes to a stream with some of its own datasets before one with none, and else to the newer.
-    for entry, (name, paths) in sorted(reversed(found.items()), key=lambda item: not item[1][1]):
+    newest_first = reversed(found.items())
+    for entry, (name, paths) in sorted(newest_first, key=lambda item: not item[1][1]):
         others = {}
         for path in entry.paths if paths or name not in names else ():
             place = join(name, path[len(entry.name) :]) if _is_within(path, entry.name) else path
