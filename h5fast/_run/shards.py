@@ -44,46 +44,52 @@ class Shards(Files):
             if old := claim(self._path, mode):
                 stack.enter_context(old)
             lines = _lines(old.fd) if old else []
-            doomed, left_open = self._take_stock(spelled, lines, mode)
-            if left_open and mode == "a":
-                self._finish_left_open(left_open, stream)
-            if left_open:
-                remove_draft(left_open)
+            kind, noted = self._read_note()
+            was_replaced = kind == "old" and not lines  # or else a writer died before it could empty the list
+            doomed = self._take_stock(spelled, lines, noted if kind != "open" else [], mode != "a" or was_replaced)
+            left_open = [shard for shard in noted if os.path.exists(draft_path(shard)) and not os.path.lexists(shard)]
+            if left_open and mode == "a" and not was_replaced:
+                self._finish_left_open(left_open[0], stream)
             stream.sink = Sink(sum(self._rows_in(line, stream) for line in self._lines))
             if doomed:
-                self._note("old", doomed)
+                self._note("old", doomed + left_open)
             self._lock = put_file(self._path, _text(self._lines), durability, replace=old is not None)
         self._listed = len(self._lines)
         try:
             for shard in doomed:
                 remove(shard)
+            for shard in noted:
+                remove_draft(shard)
             self._drop_note()
         except BaseException:
             self._lock.release()
             raise
 
-    def _take_stock(self, spelled: str, lines: list[str], mode: str) -> tuple[list[str], str | None]:
-        """Decide what the list starts with. Returns the shards to remove, and one that a dead writer had open."""
-        kind, *noted = [""]
+    def _read_note(self) -> tuple[str, list[str]]:
+        """Its kind, and the paths of the shards that it names."""
+        kind, *names = [""]
         with contextlib.suppress(FileNotFoundError), open_to_read(self._note_path) as file:
-            kind, *noted = _lines(file.fileno()) or [""]
-        listed, noted_names = {os.path.basename(line) for line in lines}, set(noted if kind != "open" else ())
-        self._lines, self._next, doomed = list(lines) if mode == "a" else [], 0, []
+            kind, *names = _lines(file.fileno()) or [""]
+        return kind, [os.path.join(self._folder, os.path.basename(name)) for name in names]
+
+    def _take_stock(self, spelled: str, lines: list[str], unlisted: list[str], replaces: bool) -> list[str]:
+        """Decide what the list starts with, and return the shards to remove. The `unlisted` ones are ours too."""
+        listed, noted = set(map(os.path.basename, lines)), set(map(os.path.basename, unlisted))
+        self._lines, self._next, doomed = [] if replaces else list(lines), 0, []
         for index, shard in parts_in(self._folder, self._stem, ".h5").items():
             is_listed = os.path.basename(shard) in listed
-            if not is_listed and os.path.basename(shard) not in noted_names:
+            if not is_listed and os.path.basename(shard) not in noted:
                 raise exists_error(shard, f"the file is named like a shard of {spelled}, which does not list it")
-            if mode != "a" or (not is_listed and kind == "old"):
+            if replaces:
                 doomed.append(shard)
                 continue
             self._lines += [] if is_listed else [part_name(self._spelled, ".h5", index)]
             self._next = index + 1
-        return doomed, os.path.join(self._folder, os.path.basename(noted[0])) if noted and kind != "old" else None
+        return doomed
 
     def _finish_left_open(self, shard: str, stream: OpenStream) -> None:
         """Its draft is as its last commit left it. One that cannot be read never had a commit."""
-        if not os.path.exists(draft := draft_path(shard)) or os.path.lexists(shard):
-            return
+        draft = draft_path(shard)
         with (lock := Draft(shard, None)):
             try:
                 found = survey(lock.fd, draft)
