@@ -5,13 +5,16 @@ SOURCES := pyproject.toml setup.py $(wildcard src/h5fast/*.pyx src/h5fast/*/*.px
 extras = $(addprefix .venv/extra-,$(1))
 TEST_TOOLS := $(call extras,test dask hdf5plugin)
 
-.PHONY: demo test lint reference bench soak cuts fuzz huge matrix sanitize windows arm macos wheel clean
+.PHONY: demo test test-long lint reference bench soak cuts fuzz huge matrix sanitize windows arm macos wheel clean
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
 
 test: $(TEST_TOOLS)
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not long"
+
+test-long: $(TEST_TOOLS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m long
 
 lint: $(call extras,lint dask)
 	$(BIN)/ruff check .
@@ -44,7 +47,7 @@ cuts: $(TEST_TOOLS)
 
 fuzz: $(TEST_TOOLS)
 	H5FAST_FUZZ_ROUNDS=10000 $(BIN)/python -m pytest -n 2 --timeout 0 tests/stress/test_fuzz*.py \
-		tests/stress/test_{lives,model}.py tests/file/test_{hyperslabs,programs}.py
+		tests/stress/test_{lives,model}.py tests/file/test_{dataset,hyperslabs,programs}.py
 
 huge: $(TEST_TOOLS)
 	H5FAST_HUGE=1 $(BIN)/python -m pytest tests/stress/test_huge.py

@@ -1,3 +1,4 @@
+import collections
 import gc
 import os
 import threading
@@ -12,6 +13,18 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of the cases of a test that is `sliced(n)`, all but every n-th are `long`."""
+    counts = collections.Counter()
+    for item in items:
+        if marker := item.get_closest_marker("sliced"):
+            if counts[item.function] % marker.args[0]:
+                item.add_marker("long")
+            counts[item.function] += 1
+    gc.freeze()  # or each collection would go through all the libraries that the tests have imported
 
 
 def open_ids():

@@ -1,12 +1,15 @@
 """Helpers that several test files share."""
 
+import atexit
 import contextlib
 import ctypes
+import functools
 import mmap
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 import time
@@ -45,13 +48,15 @@ def command(code, *args):
     ]
 
 
+SERVER = command("import warm; exec(warm.serve(int(sys.argv[1])))")
+
+
 def python(code, *args, status=0, timeout=None, fresh=False, **options):
-    """Run `code` in a process of its own: a fork of a warm interpreter, or a new one if `fresh` or `options` ask."""
-    if fresh or options or sys.platform != "linux":
+    """Run `code` in a process of its own: a fork of a warm interpreter, unless it must be `fresh`."""
+    if fresh or sys.platform != "linux" or not warm.can_give(options.get("env", os.environ)):
         done = subprocess.run(command(code, *args), capture_output=True, text=True, timeout=timeout, **options)
     else:
-        server = command("import warm; exec(warm.serve(int(sys.argv[1])))")
-        done = warm.run(server, textwrap.dedent(code), list(map(str, args)), timeout)
+        done = warm.run(SERVER, textwrap.dedent(code), list(map(str, args)), timeout, **options)
     assert done.returncode == status, f"status {done.returncode}\n{done.stderr}"
     return done
 
@@ -67,8 +72,12 @@ def example(name, *args, cwd=None):
 
 @contextlib.contextmanager
 def background(code, *args):
-    """A new interpreter that has printed its first line. It is killed at the end."""
-    with subprocess.Popen(command(code, *args), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+    """A process that runs `code`, and has printed its first line. It is killed at the end."""
+    if sys.platform == "linux":
+        child = warm.PipedFork(SERVER, textwrap.dedent(code), list(map(str, args)))
+    else:
+        child = subprocess.Popen(command(code, *args), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    with child:
         try:
             assert child.stdout.readline()
             yield child
@@ -76,13 +85,19 @@ def background(code, *args):
             child.kill()
 
 
-def preloading(source, folder):
+@functools.cache
+def _shims():
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(prefix="h5fast-shims-"))
+    return folder
+
+
+def preloading(source):
     """An environment in which the functions of a C file in tests/ stand before the system's."""
     systems.require(systems.PRELOAD)
-    library = folder / "shim.so"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", library, ROOT / "tests" / source, "-ldl"], env=ENVIRONMENT, check=True
-    )
+    library = Path(_shims(), Path(source).stem + ".so")
+    if not library.exists():
+        build = ["cc", "-shared", "-fPIC", "-o", library, ROOT / "tests" / source, "-ldl"]
+        subprocess.run(build, env=ENVIRONMENT, check=True)
     return {**os.environ, "LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {library}"}
 
 

@@ -63,6 +63,7 @@ def test_a_block_that_would_change_is_refused(path):
 
 
 @CLUSTER
+@pytest.mark.long
 def test_a_cluster_writes_more_blocks_than_it_may_open_files_with_retries(path):
     pytest.importorskip("distributed")
     code = """

@@ -73,8 +73,8 @@ def test_beamline_and_viewer(tmp_path):
         ("side_by_side.py", "[0 1 2 3 4 5]"),
         ("training_set.py", "epoch 1: 5000 of 5000 right, in 20 batches"),
         ("pipe.sh", "in 3 parts"),
-        ("cluster.py", ", 64)"),
-        ("demo.py", "each is right"),
+        pytest.param("cluster.py", ", 64)", marks=pytest.mark.long),
+        pytest.param("demo.py", "each is right", marks=pytest.mark.long),
     ],
 )
 def test_the_others(path, name, printed):

@@ -68,8 +68,8 @@ EACH_WRITE = """
 
 
 @pytest.fixture(scope="module")
-def failing(tmp_path_factory):
-    return preloading("append/failing_writes.c", tmp_path_factory.mktemp("shim"))
+def failing():
+    return preloading("append/failing_writes.c")
 
 
 @pytest.mark.parametrize("options", [{}, {"compression": "gzip"}], ids=str)

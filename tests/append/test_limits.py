@@ -4,7 +4,7 @@ import threading
 import tracemalloc
 
 import pytest
-from support import frames, same
+from support import eventually, frames, same
 
 import h5fast
 
@@ -15,7 +15,7 @@ def test_the_most_threads_store_every_row_and_end_with_the_appender(file):
     with h5fast.Appender(dataset, threads=1024) as appender:
         appender.extend(rows)
     same(dataset[()], rows)
-    assert len(set(threading.enumerate()) - before) <= 1  # the timer of the File
+    eventually(lambda: set(threading.enumerate()) <= before)
 
 
 def test_the_largest_buffer_takes_memory_only_as_rows_come(file):

@@ -266,6 +266,7 @@ def test_the_commands_where_processes_are_spawned(path):
     assert "Verified" in python(code, "info", path, "--verify").stdout
 
 
+@pytest.mark.long
 def test_the_commands_end_on_a_heap_that_hdf5_reads_for_ever(path):
     notes = {f"note{i}": "n" * 40 for i in range(30)}
     with h5fast.Recorder(path, {"volts": h5fast.Column(attrs={**notes, "units": "V"})}) as run:

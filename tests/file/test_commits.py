@@ -318,7 +318,7 @@ def test_whichever_write_fails_the_next_flush_saves_everything(tmp_path):
                 break
         assert passing > 20
     """
-    python(code, tmp_path / "run.h5", env=preloading("append/failing_writes.c", tmp_path))
+    python(code, tmp_path / "run.h5", env=preloading("append/failing_writes.c"))
 
 
 @systems.PROC

@@ -1,6 +1,7 @@
 """`Dataset` and the appenders against plain h5py, operation by operation."""
 
 import errno
+import os
 import warnings
 
 import h5py
@@ -59,7 +60,7 @@ def outcome(dataset, name, *args):
 
 
 @pytest.mark.filterwarnings("ignore:Exception ignored in.*h5py._proxy")  # h5py 3.7, on its own errors
-@settings(max_examples=600)
+@settings(max_examples=int(os.environ.get("H5FAST_FUZZ_ROUNDS", 250)))
 @given(
     st.sampled_from(DTYPES),
     st.sampled_from(SHAPES),

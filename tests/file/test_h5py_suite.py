@@ -29,8 +29,13 @@ def run(folder, *arguments):
 
 
 @pytest.mark.skipif(not SUITE.exists(), reason="Debian's h5py comes without its tests")
-def test_the_tests_of_h5py_pass_with_our_file(tmp_path):
-    report, failed = run(tmp_path, "-p", "h5py_with_our_file", *(SUITE / f"test_{topic}.py" for topic in TOPICS))
+@pytest.mark.parametrize(
+    "tests",
+    [[SUITE / f"test_{topic}.py" for topic in TOPICS], pytest.param([SUITE], marks=pytest.mark.long)],
+    ids=["files and their members", "all"],
+)
+def test_the_tests_of_h5py_pass_with_our_file(tmp_path, tests):
+    report, failed = run(tmp_path, "-p", "h5py_with_our_file", *tests)
     assert int(re.search(r"(\d+) passed", report)[1]) > 300
     assert int(re.search(r"opened by h5fast.File: (\d+)", report)[1]) > 300
     if failed:  # some fail with h5py's own File too, such as those of permissions when run as root

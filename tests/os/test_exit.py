@@ -126,6 +126,7 @@ SLOW_TO_FREE = """
 """
 
 
+@pytest.mark.sliced(5)
 def test_the_exit_waits_for_the_last_act_of_a_worker(run, path):
     code = """
         local = threading.local()

@@ -2,9 +2,11 @@
 
 import os
 
+import pytest
 from systems import resident
 
 
+@pytest.mark.sliced(5)
 def test_memory_does_not_grow_with_the_run(run, path):
     resident()  # skips where it cannot tell
     code = """

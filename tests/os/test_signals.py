@@ -99,6 +99,7 @@ def test_ctrl_c_ends_a_wait_for_room(path):
     same(read(path), np.arange(2 * 8192))
 
 
+@pytest.mark.sliced(3)
 def test_ctrl_c_at_each_step_of_a_close(run, path):
     """A close that is cut short either stays open for another, or lets go of everything."""
     code = """

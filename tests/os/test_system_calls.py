@@ -11,8 +11,8 @@ from writers import record
 
 
 @pytest.fixture(scope="module")
-def refusing(tmp_path_factory):
-    return preloading("os/refusing.c", tmp_path_factory.mktemp("shim"))
+def refusing():
+    return preloading("os/refusing.c")
 
 
 def test_rows_fill_a_quota(path, refusing):

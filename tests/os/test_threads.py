@@ -96,6 +96,7 @@ def test_a_finalizer_that_writes_in_the_middle_of_a_write(path, writer, other, f
         same(np.sort(stored), np.repeat([1, 7], [32768, 32000]))
 
 
+@pytest.mark.sliced(5)
 def test_garbage_collection_on_any_thread(run, tmp_path):
     code = """
         import gc, warnings

@@ -198,8 +198,7 @@ def test_parts_must_be_closed(path, tmp_path):
         stitch(tmp_path / "all.h5", [path])
     h5fast.recover(path)
     stitch(tmp_path / "all.h5", [path])
-    with pytest.raises(ValueError, match="virtual"):
-        next(h5fast.follow(tmp_path / "all.h5", "x"))
+    same(np.concatenate(list(h5fast.follow(tmp_path / "all.h5", "x"))), read(path))
 
 
 def test_the_parts_are_on_the_device_before_the_master_has_its_name(path, tmp_path, monkeypatch):
@@ -301,6 +300,6 @@ def test_tables_of_pandas(path, tmp_path, second, refusal):
             stitch(path, parts)
         return
     stitch(path, parts)
-    with pd.HDFStore(path, "r") as store:
+    with pd.HDFStore(path, "r", allow_external_data=True) as store:
         assert store.select("log").to_csv() == pd.concat(frames).to_csv()
         assert store.select("log", where="n >= 3").to_csv() == pd.concat(frames)[2::3].to_csv()

@@ -69,6 +69,7 @@ def test_a_torn_data_block(path):
     same(dumped(path, "x", "i8"), rows)
 
 
+@pytest.mark.long
 def test_a_torn_page_of_a_data_block(path):
     column, rows = h5fast.Column((), "i8", chunk_rows=1), np.arange(1, 131_200)
     before, after = two_flushes(path, column, rows, 131_100)

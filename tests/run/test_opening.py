@@ -136,6 +136,7 @@ def test_one_writer(path, rolling):
 
 
 @ROLLING
+@pytest.mark.sliced(2)
 def test_of_racing_writers_each_has_the_run_to_itself(path, rolling):
     code = """
         print(flush=True), input()

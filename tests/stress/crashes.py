@@ -287,7 +287,7 @@ def main():
             (f"cut_power(folder, range({kills // 100}), 50)", "stress/cuts/logged.c", scratch),
         ]:
             code = f"from stress.crashes import *; folder = Path(sys.argv[1]); print({call!r}, dict({call}))"
-            environment = preloading(source, scratch) if source else None
+            environment = preloading(source) if source else None
             subprocess.run([sys.executable, "-c", code, folder / "run"], env=environment, check=True)
 
 

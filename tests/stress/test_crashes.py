@@ -13,7 +13,7 @@ from stress.crashes import EXACT, JOURNALLED, UNREADABLE, WRONG  # noqa: E402
 
 def outcomes(call, folder, source=None, **options):
     code = f"from stress.crashes import *; folder = Path(sys.argv[1]); print(dict({call}))"
-    options |= {"env": preloading(source, folder)} if source else {}
+    options |= {"env": preloading(source)} if source else {}
     done = python(code, folder / "run", **options)
     return ast.literal_eval(done.stdout) if done.stdout else done.stderr
 
@@ -53,6 +53,7 @@ def test_the_same_cuts_do_ruin_a_file_that_is_not_synced(tmp_path):
 @pytest.mark.parametrize(
     ("dtype", "odd_bytes", "chunks"), [("f8", 0, None), ("f8", 3, None), ("i4,f8", 0, None), ("f8", 3, (300_000,))]
 )
+@pytest.mark.sliced(4)
 def test_a_kill_in_a_large_assignment_leaves_each_value_old_or_new(tmp_path, dtype, odd_bytes, chunks):
     every = 3 if odd_bytes or "," in dtype else 1
     call = f"kill_in_large_assignments(folder, {dtype!r}, {odd_bytes}, {chunks}, {every})"

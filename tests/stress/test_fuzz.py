@@ -21,6 +21,8 @@ from h5fast._format.checkpoint import read_area
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
 
+ROUNDS = int(os.environ.get("H5FAST_FUZZ_ROUNDS", 100))
+
 
 def mutated(image, blocks, dice):
     """Damage of some kind. Often the checksum is made to fit, so that the parser must go on."""
@@ -147,14 +149,14 @@ def fuzz_ours(folder, rounds, seed):
     assert outcomes == {True, False}
 
 
+@pytest.mark.parametrize("rounds", [12, pytest.param(ROUNDS, marks=pytest.mark.long)])
 @pytest.mark.parametrize("fuzzer", ["fuzz_hdf5", "fuzz_ours"])
-def test_fuzzed_files_are_mended_or_refused(tmp_path, fuzzer):
+def test_fuzzed_files_are_mended_or_refused(tmp_path, fuzzer, rounds):
     code = f"""
         from pathlib import Path
         from stress.test_fuzz import {fuzzer}
         {fuzzer}(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
     """
-    rounds = int(os.environ.get("H5FAST_FUZZ_ROUNDS", 100))
     for seed in range(-(-rounds // 500)):
         (folder := tmp_path / str(seed)).mkdir()
         python(code, folder, min(rounds, 500), seed)

@@ -15,12 +15,13 @@ SCRIPT = """
 
 
 @pytest.fixture(scope="session")
-def shim(tmp_path_factory):
-    return preloading("stress/cut_short.c", tmp_path_factory.mktemp("shim"))
+def shim():
+    return preloading("stress/cut_short.c")
 
 
 @pytest.mark.parametrize("threads", [0, 2])
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.sliced(5)
 def test_kills_at_random_instants(tmp_path, shim, case, threads):
     h5dump("--version")
     call = f"kill_at_random(folder, case, {threads}, 4, 1, dump=True, aim=True)"
@@ -28,6 +29,7 @@ def test_kills_at_random_instants(tmp_path, shim, case, threads):
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case != "one-row chunks"])
+@pytest.mark.sliced(10)
 def test_a_kill_at_each_change_to_a_file(tmp_path, shim, case):
     """`make soak` tries every change. Here each case takes another slice of them."""
     every = int(os.environ.get("H5FAST_KILL_EVERY", 23))
@@ -36,6 +38,7 @@ def test_a_kill_at_each_change_to_a_file(tmp_path, shim, case):
 
 
 @pytest.mark.parametrize("sync_interval", [None, 3600])
+@pytest.mark.long
 def test_a_torn_write_in_a_long_episode_that_was_laid_out_for_a_short_one(tmp_path, shim, sync_interval):
     """Its index is aligned only to sectors, so more of its blocks cross a page."""
     code = f"""

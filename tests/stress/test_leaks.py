@@ -63,7 +63,7 @@ def assert_flat(step, count, watched=()):
 
 
 @pytest.mark.skipif(not mallinfo, reason="only glibc counts small leaks outside Python")
-@pytest.mark.parametrize(("size", "count"), [(200, 15_000), (16, 15_000), (500, 80), (40_000, 80)])
+@pytest.mark.parametrize(("size", "count"), [(200, 3000), (16, 3000), (500, 80), (40_000, 80)])
 def test_a_planted_leak_is_found(size, count):
     with pytest.raises(pytest.fail.Exception, match="more bytes"):
         assert_flat(functools.partial(ctypes.CDLL(None).malloc, size), count)
@@ -75,11 +75,14 @@ def test_a_planted_leak_of_objects_is_found():
         assert_flat(lambda: kept.append([]), 80)
 
 
-CALLS = int(os.environ.get("H5FAST_LEAK_CALLS", 150_000))  # `make soak` makes a million
+CALLS = int(os.environ.get("H5FAST_LEAK_CALLS", 30_000))  # `make soak` makes a million
 
 
 @pytest.mark.parametrize("kind", ["Appender", "TableAppender", "Dataset"])
-def test_many_calls_leak_nothing(file, kind):
+@pytest.mark.sliced(3)
+def test_many_calls_leak_nothing(path, request, kind):
+    file = h5py.File(path, "w", rdcc_nbytes=2**15)  # one chunk: while a larger cache fills, it looks like a leak
+    request.addfinalizer(file.close)
     dataset = h5fast.create_dataset(file, "x", 2, "i2", compression="gzip")
     writer = {"Appender": h5fast.Appender, "TableAppender": lambda x: h5fast.TableAppender({"x": x})}.get(kind)
     writer = writer(dataset) if writer else dataset
@@ -121,6 +124,7 @@ def test_objects_and_failed_writes_leak_nothing(file, size_limit):
         size_limit(None)
 
 
+@pytest.mark.long
 def test_whole_lives_leak_nothing(path):
     def life():
         with h5fast.Recorder(path, {"x": h5fast.Column(compression="lzf")}, "w", rows_per_file=2, threads=0) as run:

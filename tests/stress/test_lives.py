@@ -261,6 +261,7 @@ class Life:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sliced(3)
 def test_every_reader_agrees_with_what_was_done_to_a_run(tmp_path, size_limit, capsys, seed):
     with warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)

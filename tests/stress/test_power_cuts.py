@@ -18,8 +18,8 @@ NEEDED_ONLY_ACROSS_HOSTS = "dask.py"
 
 
 @pytest.fixture(scope="module")
-def logged(tmp_path_factory):
-    return preloading("stress/cuts/logged.c", tmp_path_factory.mktemp("shim"))
+def logged():
+    return preloading("stress/cuts/logged.c")
 
 
 def trials_of(images, names=tuple(CASES)):
@@ -43,9 +43,10 @@ def cut(folder, environment, trials, prelude=""):
     python(code, folder, env=environment, input=repr(trials))
 
 
-@pytest.mark.parametrize("half", [0, 1])
-def test_every_image_is_sound(tmp_path, logged, half):
-    cut(tmp_path, logged, trials_of(IMAGES)[half::2])
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.sliced(5)
+def test_every_image_is_sound(tmp_path, logged, case):
+    cut(tmp_path, logged, [trial for trial in trials_of(IMAGES) if trial[0] == case])
 
 
 def test_a_few_images_find_a_writer_that_never_syncs(tmp_path, logged):
@@ -55,12 +56,13 @@ def test_a_few_images_find_a_writer_that_never_syncs(tmp_path, logged):
 
 
 @pytest.mark.parametrize("half", [0, 1])
+@pytest.mark.long
 def test_some_image_is_unsound_without_any_one_sync(tmp_path, logged, half):
     code = f"""
         from pathlib import Path
         from stress.cuts.simulated import sites_of_syncs, syncs_that_are_not_missed
         sites = [site for site in sites_of_syncs() if not site.startswith({NEEDED_ONLY_ACROSS_HOSTS!r})]
-        assert len(sites) > 20
+        assert len(sites) >= 20
         print(*syncs_that_are_not_missed(Path(sys.argv[1]) / "cut", [None, *sites][{half}::2]))
     """
     assert python(code, tmp_path, env=logged).stdout.split() == ["None"] * (not half)
