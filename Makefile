@@ -5,15 +5,16 @@ SOURCES := pyproject.toml setup.py $(wildcard src/h5fast/*.pyx src/h5fast/*/*.px
 extras = $(addprefix .venv/extra-,$(1))
 TEST_TOOLS := $(call extras,test dask hdf5plugin)
 
-.PHONY: demo test test-long lint reference bench soak cuts fuzz huge matrix sanitize windows arm macos wheel clean
+.PHONY: demo test test-long lint reference bench soak cuts fuzz huge matrix sanitize windows arm macos wheel bytecode clean
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
 
-test: $(TEST_TOOLS)
-	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not long"
+# Many tests wait for a timer or a sync, so three share two cores.
+test: $(TEST_TOOLS) bytecode
+	$(BIN)/python -m pytest -n 3 --dist worksteal -m "not long"
 
-test-long: $(TEST_TOOLS)
+test-long: $(TEST_TOOLS) bytecode
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m long
 
 lint: $(call extras,lint dask)
@@ -29,9 +30,7 @@ reference: .venv/built
 	$(BIN)/python docs/make_reference.py
 
 # SECTION=name runs one alone. FRAME=path/to/bitshuffle.h5 gives real detector frames.
-# An installed package has its bytecode.
-bench: $(TEST_TOOLS) $(call extras,bench)
-	$(BIN)/python -m compileall -q h5fast
+bench: $(TEST_TOOLS) $(call extras,bench) bytecode
 	$(BIN)/python -m benchmarks $(SECTION) $(if $(FRAME),--frame "$(FRAME)")
 
 soak: $(TEST_TOOLS)
@@ -65,6 +64,10 @@ windows arm: $(TEST_TOOLS)
 
 macos wheel:
 	bash platforms/$@.sh
+
+# An installed package has it, even where PYTHONDONTWRITEBYTECODE is set.
+bytecode: .venv/built
+	$(BIN)/python -m compileall -q h5fast
 
 clean:
 	rm -rf .venv build dist out *.egg-info h5fast/*.so h5fast/*.pyd

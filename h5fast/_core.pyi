@@ -7,6 +7,7 @@ from h5py import h5d, h5f, h5p
 from h5fast._values.layout import Layout
 
 _T = TypeVar("_T")
+_Pages = TypeVar("_Pages", bound=Pages)
 
 def file_object(file: h5f.FileID) -> Any: ...
 def filters_edge_chunks(creation: int) -> bool: ...
@@ -32,7 +33,7 @@ class h5py_unlocked:
 class Pages:
     size: int
     pinned: tuple[int, bytes]
-    def __init__(self, fd: int | None = None) -> None: ...
+    def __new__(cls: type[_Pages], fd: int | None = None) -> _Pages: ...
     @property
     def fd(self) -> int: ...
     @property

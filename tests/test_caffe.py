@@ -128,6 +128,7 @@ def test_real_caffe_reads_vectors():
 
 
 @pytest.mark.parametrize("reader", ["h5py", "caffe"])
+@pytest.mark.sliced(2)
 def test_fashion_mnist_over_several_shards(reader):
     need(FASHION.exists(), "Debian's dataset-fashion-mnist")
     sources = [FASHION / "t10k-images-idx3-ubyte.gz", FASHION / "t10k-labels-idx1-ubyte.gz"]

@@ -14,6 +14,7 @@ ROWS = np.arange(6000).reshape(1000, 6)
 
 
 @pytest.mark.parametrize("scheduler", ["synchronous", "threads", "processes"])
+@pytest.mark.sliced(3)
 def test_arrays_of_any_blocks(tmp_path, monkeypatch, scheduler):
     monkeypatch.chdir(tmp_path)
     rows = da.from_array(ROWS, (300, 6))

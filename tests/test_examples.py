@@ -22,6 +22,7 @@ def test_instrument(path):
     assert list(map(int, numbers)) == [i + j for i in range(10) for j in range(5)]
 
 
+@pytest.mark.long
 def test_digits(path, tmp_path):
     image = pytest.importorskip("matplotlib.image")
     need(FASHION.exists(), "Debian's dataset-fashion-mnist")
@@ -46,6 +47,7 @@ def test_monitor(path, tmp_path):
     assert np.ptp(image.imread(tmp_path / "hour.png")[..., :3], axis=2).max() > 0.3  # the line has a colour
 
 
+@pytest.mark.long
 def test_beamline_and_viewer(tmp_path):
     pytest.importorskip("nexusformat")
     path = tmp_path / "scan.nxs"

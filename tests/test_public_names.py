@@ -35,6 +35,7 @@ def test_the_version_is_that_of_the_changelog():
     assert re.search(r"^## (.+)", changelog.read_text("utf-8"), re.MULTILINE)[1] == h5fast.__version__
 
 
+@pytest.mark.long
 def test_a_first_program_passes_mypy_and_its_mistakes_do_not(tmp_path):
     api = pytest.importorskip("mypy.api")
     (program := tmp_path / "first.py").write_text(

@@ -6,6 +6,7 @@ A fork runs the script as `__main__` and then ends as any interpreter does, with
 import atexit
 import contextlib
 import functools
+import gc
 import os
 import pickle
 import select
@@ -20,6 +21,7 @@ def serve(channel):
     """Fork for each request. Returns only in a fork, with the code that it is to run."""
     channel = socket.socket(fileno=channel)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    gc.freeze()  # or each fork would copy all that it has imported, to collect garbage as it ends
     while True:
         request, fds, _, _ = socket.recv_fds(channel, 2**20, 4)
         if not request:

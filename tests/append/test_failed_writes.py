@@ -74,6 +74,7 @@ def failing():
 
 @pytest.mark.parametrize("options", [{}, {"compression": "gzip"}], ids=str)
 @pytest.mark.parametrize("writer", ["table", "extend", "assign"])
+@pytest.mark.sliced(5)
 def test_whichever_write_fails_a_flush_that_returns_has_every_row(tmp_path, failing, writer, options):
     *outcomes, last = python(EACH_WRITE, tmp_path, writer, options, env=failing).stdout.splitlines()
     assert last == "done"

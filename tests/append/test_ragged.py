@@ -46,6 +46,7 @@ methods = pytest.mark.parametrize("method", ["append", "extend", "iterator"])
 @methods
 @pytest.mark.parametrize("threads", [0, 2])
 @pytest.mark.parametrize("options", [{}, {"compression": "gzip", "shuffle": True, "chunk_rows": 1000}])
+@pytest.mark.sliced(5)
 def test_many_short_rows(path, method, threads, options):
     rows = events(20_000, shape=(3,))
     same_rows(record(path, Column((None, 3), "f4", **options), rows, method, threads=threads), rows)

@@ -32,6 +32,7 @@ def work(path, owns_file, closes):
 
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
 @pytest.mark.parametrize(("owns_file", "closes"), [(False, True), (True, False)])
+@pytest.mark.sliced(5)
 def test_a_thread_of_a_multiprocessing_child_may_outlast_its_target(tmp_path, path, method, owns_file, closes):
     (tmp_path / "child.py").write_text(CHILD)
     code = f"""
@@ -50,7 +51,7 @@ def test_a_thread_of_a_multiprocessing_child_may_outlast_its_target(tmp_path, pa
 
 @pytest.mark.parametrize("first", ["slow", "small"])
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.sliced(3)
+@pytest.mark.sliced(6)
 def test_a_backlog_in_one_stream_does_not_hold_up_the_flush_of_another(path, first, threads):
     frame = np.random.default_rng(0).integers(0, 4, 2**16, "u1")  # zlib's level 9 is very slow on such values
     streams = {"slow": Column(frame.shape, "u1", compression="gzip", compression_opts=9), "small": Column()}

@@ -32,6 +32,7 @@ FRAMES = ["--name", "x", "--dtype", "u2", "--shape", "64,48"]
         (["--compression", "bitshuffle", "--chunk-rows", "1"], 0, ["bitshuffle"]),
     ],
 )
+@pytest.mark.sliced(2)
 def test_record(path, flags, parts, filters):
     if "bitshuffle" in flags:
         pytest.importorskip("hdf5plugin")
@@ -63,6 +64,7 @@ def test_input_that_ends_inside_a_row(path):
 
 @POSIX_SIGNALS
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+@pytest.mark.sliced(3)
 def test_a_signal_closes_cleanly_and_a_terminal_shows_the_rate(path, name):
     number, (screen, terminal) = getattr(signal, name), os.openpty()
     with subprocess.Popen(
@@ -135,6 +137,7 @@ def test_a_reader_that_leaves_early_causes_no_message(path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+@pytest.mark.sliced(2)
 def test_names_that_the_output_cannot_encode(tmp_path, encoding):
     path = tmp_path / os.fsdecode(b"caf\xe9.h5")
     with h5py.File(path, "w") as file:
@@ -255,6 +258,7 @@ def npy(values):
     ],
     ids=["npy", "one line", "csv", "spaces"],
 )
+@pytest.mark.sliced(2)
 def test_record_refuses_what_is_not_raw_unless_told(path, data, dtype):
     assert "--raw" in h5fast_command("record", path, "--dtype", dtype, data=data, status=1)
     assert len(read(path, "data")) == 0

@@ -210,6 +210,7 @@ def b_tree_index(file):
 
 @pytest.mark.parametrize("command", ["info", "info --verify", "recover", "stitch", "record"])
 @ROLLING
+@pytest.mark.sliced(3)
 def test_a_corrupt_b_tree_is_an_error_that_names_the_file(path, tmp_path, rolling, command):
     record(path, range(200), setup=b_tree_index, **rolling)
     record(sound := tmp_path / "sound.h5", range(3))

@@ -10,7 +10,7 @@ import h5py
 import pytest
 
 SUITE = Path(h5py.__file__).parent / "tests"
-TOPICS = "attrs attrs_data dataset dataset_getitem dataset_swmr dimension_scales file file2 group slicing".split()  # noqa: SIM905
+SLICE = [SUITE / f"test_{topic}.py" for topic in ("attrs", "dataset", "group")]
 
 
 def run(folder, *arguments):
@@ -29,11 +29,7 @@ def run(folder, *arguments):
 
 
 @pytest.mark.skipif(not SUITE.exists(), reason="Debian's h5py comes without its tests")
-@pytest.mark.parametrize(
-    "tests",
-    [[SUITE / f"test_{topic}.py" for topic in TOPICS], pytest.param([SUITE], marks=pytest.mark.long)],
-    ids=["files and their members", "all"],
-)
+@pytest.mark.parametrize("tests", [SLICE, pytest.param([SUITE], marks=pytest.mark.long)], ids=["slice", "all"])
 def test_the_tests_of_h5py_pass_with_our_file(tmp_path, tests):
     report, failed = run(tmp_path, "-p", "h5py_with_our_file", *tests)
     assert int(re.search(r"(\d+) passed", report)[1]) > 300

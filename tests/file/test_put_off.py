@@ -307,7 +307,7 @@ def test_rows_are_kept_with_no_close(path, ending):
 
 @PROC
 @pytest.mark.parametrize("way", ["file[str(n)]", "kept[n]"])
-@pytest.mark.sliced(2)
+@pytest.mark.long
 def test_memory_is_bounded_for_the_whole_file(path, way):
     code = f"""
         import resource

@@ -20,6 +20,7 @@ import h5fast
         ("cycle = [x]; cycle.append(cycle); del x, cycle", 0),
     ],
 )
+@pytest.mark.sliced(5)
 def test_rows_survive_a_forgotten_close(run, path, ending, status):
     code = f"""
         x = make(flush_interval=0.01)
@@ -31,6 +32,7 @@ def test_rows_survive_a_forgotten_close(run, path, ending, status):
     same(read(path), np.arange(100_001))
 
 
+@pytest.mark.sliced(4)
 def test_exit_while_a_daemon_thread_appends(run, path):
     code = """
         x = make()
@@ -126,7 +128,7 @@ SLOW_TO_FREE = """
 """
 
 
-@pytest.mark.sliced(5)
+@pytest.mark.sliced(6)
 def test_the_exit_waits_for_the_last_act_of_a_worker(run, path):
     code = """
         local = threading.local()

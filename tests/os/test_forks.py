@@ -11,6 +11,7 @@ import h5fast
 
 
 @FORK
+@pytest.mark.sliced(5)
 def test_a_forked_child_harms_nothing(run, path):
     code = """
         x = make(flush_interval=0.01)
@@ -87,6 +88,7 @@ def test_a_fork_beside_a_python_file_object(path):
 @FORK
 @pytest.mark.parametrize("rollover", [{}, {"rows_per_file": 2}], ids=["one file", "parts"])
 @pytest.mark.parametrize("hook", ["setup", "edit", "finish"])
+@pytest.mark.sliced(5)
 def test_a_child_forked_while_another_thread_edits_exits_cleanly(path, hook, rollover):
     """That thread does not exist in the child, so nobody there closes what it had open."""
     code = f"""

@@ -21,7 +21,7 @@ def kill(python, path, rows_per_file, seed):
 
 
 @ROLLING
-@pytest.mark.sliced(2)
+@pytest.mark.long
 def test_a_killed_run_is_recovered_and_resumed(path, rows_per_file):
     for seed in range(int(os.environ.get("H5FAST_KILLS", 4))):
         kill([sys.executable], path, rows_per_file, seed)

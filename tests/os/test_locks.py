@@ -135,6 +135,7 @@ def test_a_file_that_is_replaced_while_it_is_being_locked_is_not_the_one_that_st
 
 
 @pytest.mark.parametrize("rows_per_file", [None, 2])
+@pytest.mark.sliced(2)
 def test_a_run_needs_none_of_hdf5s_locks_whatever_the_environment_asks(path, rows_per_file):
     """Only on Linux is a reader with HDF5's lock no obstacle to a resume."""
     code = f"""

@@ -6,7 +6,7 @@ import pytest
 from systems import resident
 
 
-@pytest.mark.sliced(5)
+@pytest.mark.sliced(6)
 def test_memory_does_not_grow_with_the_run(run, path):
     resident()  # skips where it cannot tell
     code = """

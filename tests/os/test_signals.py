@@ -7,6 +7,7 @@ import pytest
 from support import python, read, same
 
 
+@pytest.mark.sliced(5)
 def test_interrupts_at_any_instant(run, path):
     code = """
         import random

@@ -65,6 +65,7 @@ def test_a_collection_that_stalls_a_thread_as_it_takes_a_block(path):
 @pytest.mark.parametrize("writer", ["h5fast.Appender(x)", "x"])
 @pytest.mark.parametrize("other", ["x", "y"])
 @pytest.mark.parametrize("finalizer", ["pass", "self.appender.close()"])
+@pytest.mark.sliced(3)
 def test_a_finalizer_that_writes_in_the_middle_of_a_write(path, writer, other, finalizer):
     code = f"""
         import gc, warnings

@@ -167,6 +167,7 @@ def test_ragged_columns_end_to_end(path, tmp_path, short_steps, options):
 
 
 @pytest.mark.parametrize(("count", "block"), [(0, 1), (1, 1), (59, 1), (60, 1), (61, 1), (61, 4), (61, 25)])
+@pytest.mark.sliced(3)
 def test_ragged_columns_interleaved(path, tmp_path, short_steps, count, block):
     shares = [[n for n in range(count) if n // block % 3 == i] for i in range(3)]
     parts = [record_ragged(tmp_path / f"p{i}.h5", share, rows_per_file=15) for i, share in enumerate(shares)]

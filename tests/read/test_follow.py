@@ -30,6 +30,7 @@ def joined(batches):
 
 
 @pytest.mark.parametrize("rolling", [{}, {"rows_per_file": 999}])
+@pytest.mark.sliced(2)
 def test_every_row_once_from_another_process(path, rolling):
     with background(WRITER, path, rolling) as writer:
         batches = list(follow(path, "t", timeout=60))

@@ -307,6 +307,7 @@ FILE_WRITER = """
 
 
 @pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.sliced(2)
 def test_a_live_or_killed_file_shows_one_commit(path, libver):
     def turn_of(batch):
         (turn,) = np.unique(list(batch.values()))

@@ -87,6 +87,7 @@ def test_a_data_block_that_is_allocated_past_the_end_of_the_file(path):
 
 @pytest.mark.parametrize("entry", [100, 271])  # the page boundary runs through entry 271
 @pytest.mark.parametrize("options", [{"compression": "gzip"}, {"compression": "gzip", "shuffle": True}])
+@pytest.mark.sliced(3)
 def test_a_tear_as_a_part_filled_chunk_is_compressed(path, entry, options):
     column, first = h5fast.Column((), "i8", chunk_rows=32, **options), (8180 + entry) * 32 + 5
     rows = np.arange(first + 100)

@@ -133,6 +133,7 @@ def test_threads_add_and_append_side_by_side(path, threads, rolling):
 
 @ROLLING
 @pytest.mark.parametrize("sync_interval", [1.0, None])
+@pytest.mark.sliced(3)
 def test_a_kill_keeps_every_stream_that_was_added(path, rolling, sync_interval):
     code = f"""
         run = h5fast.Recorder(sys.argv[1], sync_interval={sync_interval}, **{rolling})

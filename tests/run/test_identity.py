@@ -253,7 +253,7 @@ def test_resumes_and_edits_that_add_nothing_take_no_space(path, rolling):
 
 
 @pytest.mark.parametrize("rows_per_file", [10, 10**6])
-@pytest.mark.sliced(2)
+@pytest.mark.long
 def test_closed_streams_do_not_slow_the_next_under_rollover(path, rows_per_file):
     def some_episodes(count=10):
         for _ in range(count):

@@ -27,6 +27,7 @@ from h5fast import Column, Recorder
     ],
     ids=str,
 )
+@pytest.mark.sliced(3)
 def test_resume_in_a_part_filled_chunk(path, threads, rolling, options):
     if isinstance(options, str):
         options = getattr(pytest.importorskip("hdf5plugin"), options)()

@@ -149,7 +149,7 @@ def fuzz_ours(folder, rounds, seed):
     assert outcomes == {True, False}
 
 
-@pytest.mark.parametrize("rounds", [12, pytest.param(ROUNDS, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [8, pytest.param(ROUNDS, marks=pytest.mark.long)])
 @pytest.mark.parametrize("fuzzer", ["fuzz_hdf5", "fuzz_ours"])
 def test_fuzzed_files_are_mended_or_refused(tmp_path, fuzzer, rounds):
     code = f"""

@@ -60,6 +60,7 @@ def resume(path, **options):
 @pytest.mark.parametrize(
     ("forged", "options"), [("run.h5", {}), ("run.h5", {"rows_per_file": 2}), ("run_000002.h5", {"rows_per_file": 2})]
 )
+@pytest.mark.sliced(2)
 def test_a_forged_catalogue(tmp_path, monkeypatch, forged, options):
     monkeypatch.setattr("h5fast._read.follow.RETRY_SECONDS", 0)
     monkeypatch.setattr("h5fast._read.rows.RETRY_SECONDS", 0)

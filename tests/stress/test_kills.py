@@ -21,7 +21,7 @@ def shim():
 
 @pytest.mark.parametrize("threads", [0, 2])
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.sliced(5)
+@pytest.mark.sliced(9)
 def test_kills_at_random_instants(tmp_path, shim, case, threads):
     h5dump("--version")
     call = f"kill_at_random(folder, case, {threads}, 4, 1, dump=True, aim=True)"
@@ -29,7 +29,7 @@ def test_kills_at_random_instants(tmp_path, shim, case, threads):
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case != "one-row chunks"])
-@pytest.mark.sliced(10)
+@pytest.mark.sliced(13)
 def test_a_kill_at_each_change_to_a_file(tmp_path, shim, case):
     """`make soak` tries every change. Here each case takes another slice of them."""
     every = int(os.environ.get("H5FAST_KILL_EVERY", 23))

@@ -357,7 +357,7 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.sliced(3)
+@pytest.mark.sliced(5)
 def test_a_recorder_keeps_what_it_accepted(path, size_limit, seed):
     model = RecorderModel(seed, path, size_limit)
     model.live(model.crash_a_copy, model.follow, model.add_while_open, model.edit)

@@ -44,7 +44,7 @@ def cut(folder, environment, trials, prelude=""):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.sliced(5)
+@pytest.mark.sliced(11)
 def test_every_image_is_sound(tmp_path, logged, case):
     cut(tmp_path, logged, [trial for trial in trials_of(IMAGES) if trial[0] == case])
 
