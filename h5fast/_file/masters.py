@@ -11,9 +11,11 @@ import numpy as np
 from h5py import h5a
 
 from h5fast._core import masters_in_use
-from h5fast._format.catalogue import ATTRIBUTE
+from h5fast._format.catalogue import ATTRIBUTE, has_log, load_catalogue, read_catalogue
 from h5fast._os.files import resolve
-from h5fast._read.sources import mappings_of, missing_parts, source_files
+from h5fast._read.identity import SAMPLED, is_same_dataset, not_the_part
+from h5fast._read.reading import Reader
+from h5fast._read.sources import mappings_of, missing_parts, source_dataset, source_files
 
 in_use = masters_in_use  # empty until a `File` opens a file of h5fast's, so that other programs pay nothing
 _opened_from: dict[str, str] = {}  # by the relative path of such a file: the directory, which may change afterwards
@@ -43,23 +45,35 @@ def _refuse_unreadable(dataset: h5py.Dataset, index: Any) -> None:
         return
     if "parts" not in (known := dataset._cache_props):
         known["parts"] = [(name, *space().get_select_bounds()) for name, space in mappings_of(dataset)]
+        known["identities"] = _identities(dataset) if known["parts"] else {}
     given, rows = dataset.file.filename, _rows(index, len(dataset))
     master = resolve(os.path.join(_opened_from.get(given, ""), given))
     for name, low, high in known["parts"]:
         if _has_any(rows, low[0], high[0]):
             part = os.path.join(os.path.dirname(master), name)
             try:
-                for each in [part, *(source_files(part) if _is_stitched(dataset) else ())]:
+                for each in [part, *(source_files(part) if name in known["identities"] else ())]:
                     os.close(os.open(each, os.O_RDONLY))
             except OSError as error:
                 if error.errno != errno.ENOENT:
                     raise
                 raise missing_parts(master, [error.filename]) from None
+            if name in known["identities"]:
+                with Reader(part) as reader, reader.look() as file:
+                    if not is_same_dataset(read_catalogue(file), _source(dataset), known["identities"][name]):
+                        raise not_the_part(master, part)
 
 
-def _is_stitched(dataset: h5py.Dataset) -> bool:
-    """Then a part may be a master itself."""
-    return b'"stitched"' in bytes(dataset.file.attrs[ATTRIBUTE])[:64]
+def _source(dataset: h5py.Dataset) -> str:
+    return source_dataset(dataset.id.get_create_plist(), 0)
+
+
+def _identities(dataset: h5py.Dataset) -> dict[str, str]:
+    """By part, if `stitch` has joined this dataset. Then a part may also be a master itself."""
+    if has_log(file := dataset.file) or not (catalogue := load_catalogue(file)) or catalogue.kind != "stitched":
+        return {}
+    unknown = dict.fromkeys((name for name, _ in mappings_of(dataset)), SAMPLED)
+    return unknown | catalogue.parts if _source(dataset) in catalogue.owners else unknown
 
 
 def _rows(index: Any, length: int) -> Any:

@@ -41,6 +41,7 @@ class Catalogue:
     writing: list[str] | None = None  # ids of the streams that took rows since the last edit; None for all
     open: bool = False  # a master until its run is closed; a run in one file from its first edit until then
     write_bits: int = 0  # the permissions to give back after a crash, if not those of a new file
+    number: int | None = None  # a part's place in its run
     began: float = 0  # a part's time of creation, in seconds since 1970
 
     parts: dict[str, str] = field(default_factory=dict)  # in a stitched master: the identity of each part
@@ -130,7 +131,7 @@ class Catalogue:
             raise
 
     def _line(self, entries: Iterable[Entry]) -> bytes:
-        head = {name: value for name in _HEAD if (value := getattr(self, name)) or (name, value) == ("writing", [])}
+        head = {name: value for name in _HEAD if (value := getattr(self, name)) or (name, value) in _STATED}
         streams = [
             {name: value for name in _ENTRY if (value := getattr(e, name)) or name in _ENTRY[:2]} for e in entries
         ]
@@ -170,6 +171,7 @@ class Catalogue:
             _write_attribute(file, f"{ATTRIBUTE}.{self.pages}", last + line, PAGE_BYTES)
 
 
+_STATED = (("writing", []), ("number", 0))  # empty, but not the same as absent
 _AS_FOUND = ("format", "pages", "log_bytes")
 _HEAD = [each.name for each in fields(Catalogue) if each.name not in ("entries", *_AS_FOUND)]
 _ENTRY = [each.name for each in fields(Entry)]

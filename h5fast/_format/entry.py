@@ -96,12 +96,6 @@ class Entry:
         """Those of the dataset at `path`, or of the stream's rows."""
         return self.bounds.get(self.origin(path) if path and path in self.ragged else ROWS, [0])
 
-    def part_at(self, row: int) -> tuple[int, int, int]:
-        """The listed part that holds a row of the run, and where that part's rows start and stop."""
-        bounds = self.bounds_of()
-        place = bisect.bisect_right(bounds, row) - 1
-        return self.parts[place], bounds[place], bounds[place + 1]
-
     def in_part(self, group: str = "") -> "Entry":
         """The stream as it starts in the part after the listed ones, where its paths lie within `group`."""
         entry = self.moved(join(group, self.name), {path: join(group, path) for path in self.paths})

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from h5fast._format.catalogue import Catalogue, FormatError
 from h5fast._os.files import exists_error, is_present, open_to_read, remove
 from h5fast._read.part_names import parts_in, split_name
-from h5fast._read.parts import load_run, part_numbers, part_path, run_of_part
+from h5fast._read.parts import load_run, part_numbers, part_path, refuse_misplaced, run_of_part
 from h5fast._read.reading import Reader
 from h5fast._repair.plan import damaged
 from h5fast._repair.survey import Survey, survey
@@ -126,6 +126,7 @@ def examine_parts(path: str, master: Survey) -> Inventory:
             is_old = number < min(catalogue.mapped, numbers[-1])
             (found.absent if is_old else found.missing).append(name)
             continue
+        refuse_misplaced(name, part.catalogue, number)
         found.broken += [name] if part.plan.repairs else []
         found.flaws += [f"in {os.path.basename(name)}, {flaw}" for flaw in part.flaws]
         if any(part.rows.values()):

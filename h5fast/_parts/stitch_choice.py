@@ -8,9 +8,10 @@ from h5py import h5l
 
 from h5fast._format.catalogue import Catalogue, is_own, read_catalogue
 from h5fast._format.entry import Entry
-from h5fast._parts.stitch_parts import Doubts, checksum, closed_part
+from h5fast._parts.stitch_parts import Doubts, closed_part
 from h5fast._parts.stitch_pytables import is_index, why_not_joined
 from h5fast._read.blocks import blocks
+from h5fast._read.identity import checksum
 from h5fast._read.members import Extent, Place, extent_of, grows_with_sources, leads_out
 
 Lengths = tuple[int, ...]  # of one dataset, in each part that has it

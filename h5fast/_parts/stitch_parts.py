@@ -1,18 +1,16 @@
-"""Whether the parts of a stitched master fit together, and are still those that it was made from."""
+"""Whether the parts of a stitched master fit together."""
 
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import h5py
-import numpy as np
 
 from h5fast._description import misfit
-from h5fast._format.catalogue import Catalogue, load_catalogue, read_catalogue
+from h5fast._format.catalogue import Catalogue, read_catalogue
 from h5fast._format.overlay import Overlay
 from h5fast._os.locks import busy
-from h5fast._parts.stitch_pytables import check_pandas_table
-from h5fast._read.blocks import Block
+from h5fast._parts.stitch_pytables import check_pandas_table, is_pandas_table
+from h5fast._read.identity import identity_of
 from h5fast._read.members import extent_of, grows_with_sources, leads_out
 from h5fast._read.reading import Reader, naming_errors
 from h5fast._read.state import state_of
@@ -64,7 +62,12 @@ def measure(
             if difference := misfit(model[name], dataset):
                 raise ValueError(f"{path}: expected {difference[0]} for {name!r}, as in {first}, got {difference[1]}")
             _compare_meanings(name, model[name], dataset, doubts)
-            check_pandas_table(name, model[name], dataset)
+            if is_pandas_table(model[name]):
+                check_pandas_table(name, model[name], dataset)
+                doubts["pandas"] = (
+                    f"the pandas table {name!r} is a virtual dataset in the master. From PyTables 3.12 on, "
+                    "open that with pandas.HDFStore(path, 'r', allow_external_data=True)"
+                )
         lengths = {name: len(dataset) for name, dataset in datasets.items()}
         identity = identity_of(file, lengths)
     for stream in catalogue.entries.values():
@@ -102,46 +105,3 @@ def check_turns(files: list[str], lengths: list[dict[str, int]], catalogue: Cata
                     f"{file}: expected {expected if most > earlier else most} rows in {name!r} to interleave, "
                     f"got {rows[name]}"
                 )
-
-
-def identity_of(file: h5py.File, rows: Mapping[str, int]) -> str:
-    """What tells a part from another that takes its name, and does not change as rows are appended to it."""
-    catalogue = load_catalogue(file)
-    return catalogue.run if catalogue else _sample(file, rows)
-
-
-def has_identity(file: h5py.File, rows: Mapping[str, int], identity: str) -> bool:
-    """`rows` are those that the master shows. A part with no catalogue gets one if a Recorder resumes it."""
-    return identity in (identity_of(file, rows), identity.startswith("crc ") and _sample(file, rows))
-
-
-def _sample(file: h5py.File, rows: Mapping[str, int]) -> str:
-    """A checksum of the first, middle and last of the `rows` of each dataset."""
-    crc = 0
-    for name, count in sorted(rows.items()):
-        if count and not file[name].is_virtual:
-            for row in (0, count // 2, count - 1):
-                crc = checksum(file[name], (slice(row, row + 1),), crc)
-    return f"crc {crc:08x}"
-
-
-def checksum(dataset: h5py.Dataset, block: Block, crc: int = 0) -> int:
-    """The CRC of the values in `block`, going on from `crc`. A type that numpy lacks adds nothing."""
-    try:
-        return zlib.crc32(b"".join(_bytes_of(dataset[block])), crc)
-    except TypeError:
-        return crc
-
-
-def _bytes_of(value: object) -> Iterator[bytes]:
-    """The content of `value`, without the addresses of objects or the padding of records."""
-    if not isinstance(value, np.ndarray):
-        yield repr(value).encode()
-    elif value.dtype.names:
-        for field in value.dtype.names:
-            yield from _bytes_of(value[field])
-    elif value.dtype.hasobject:
-        for each in value.flat:
-            yield from _bytes_of(each)
-    else:
-        yield value.tobytes()

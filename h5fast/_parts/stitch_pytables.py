@@ -30,10 +30,12 @@ def why_not_joined(file: h5py.File, name: str) -> str | None:
     return None
 
 
+def is_pandas_table(dataset: h5py.Dataset) -> bool:
+    return bool(dataset.dtype.names) and "table_type" in dataset.parent.attrs
+
+
 def check_pandas_table(name: str, model: h5py.Dataset, dataset: h5py.Dataset) -> None:
     """Refuse a table whose fields pandas would read as other columns under the attributes of `model`."""
-    if not (model.dtype.names and "table_type" in model.parent.attrs):
-        return
     pairs = [(key, model.parent, dataset.parent) for key in _OF_GROUP]
     pairs += [(key, model, dataset) for key in model.attrs if key.endswith(_OF_TABLE)]
     for key, *owners in pairs:

@@ -3,7 +3,6 @@
 HDF5 would keep every part open that it has read, and before 2.0 gives fill values for one that it cannot open.
 """
 
-import errno
 import math
 import os
 from collections.abc import Iterator
@@ -13,11 +12,12 @@ import numpy as np
 from h5py import h5s
 from numpy.typing import NDArray
 
-from h5fast._format.catalogue import PARTS, load_catalogue
+from h5fast._format.catalogue import load_catalogue, read_catalogue
 from h5fast._os.files import is_present
 from h5fast._read.arrays import Array, GeneralArray, Numbers
+from h5fast._read.identity import SAMPLED, is_same_dataset, not_the_part
 from h5fast._read.open_files import OpenFile, OpenParts
-from h5fast._read.sources import mappings_of, missing_parts
+from h5fast._read.sources import mappings_of, missing_parts, source_dataset
 
 
 class Piece(NamedTuple):
@@ -92,12 +92,12 @@ class JoinedArray(Array):
             raise missing_parts(self._master, [path])
         opened = self._parts.get(path)
         if JoinedArray not in opened.derived:
-            opened.derived[JoinedArray] = getattr(load_catalogue(opened.file), "run", None)
-        run, identity = opened.derived[JoinedArray], self._identities.get(piece.file, "crc ")
+            opened.derived[JoinedArray] = read_catalogue(opened.file)
+        if not is_same_dataset(opened.derived[JoinedArray], piece.path, self._identities.get(piece.file, SAMPLED)):
+            raise not_the_part(self._master, path)
         source = array_in(opened, piece.path, self._parts)
-        is_other = source.length < piece.first + piece.rows or source.row_shape != self.row_shape
-        if is_other or not (identity.startswith("crc ") or identity == run):
-            raise OSError(errno.ESTALE, f"is no longer the part that {self._master} was made from", path)
+        if source.length < piece.first + piece.rows or source.row_shape != self.row_shape:
+            raise not_the_part(self._master, path)
         return opened, source
 
     @staticmethod
@@ -113,9 +113,7 @@ def _pieces(virtual: Array) -> list[Piece] | None:
     if len(mappings) != creation.get_virtual_count() or not row_size:
         return None
     for number, (file, selection) in enumerate(mappings):
-        path = creation.get_virtual_dsetname(number).replace("%%", "%").lstrip("/")
-        if path.startswith(f"{PARTS}/"):
-            path = path.removeprefix(f"{PARTS}/").partition("/")[2]
+        path = source_dataset(creation, number)
         target = _blocks_of(selection(), virtual.row_shape)
         source = creation.get_virtual_srcspace(number)
         origin = (0, 1, 1, 0) if source.get_select_type() == h5s.SEL_ALL else _blocks_of(source, virtual.row_shape)

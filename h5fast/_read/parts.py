@@ -1,17 +1,17 @@
 """Where the rows of a run that rolls over are.
 
-The master's catalogue lists the closed parts with their rows: see `Entry.part_at`. Later parts follow those by
+The master's catalogue lists the closed parts with their rows: see `Entry.bounds`. Later parts follow those by
 number, and only they themselves know their rows.
 """
 
 import contextlib
+import errno
 import os
 
 import h5py
 
 from h5fast._format.catalogue import Catalogue, load_catalogue
 from h5fast._format.entry import Entry
-from h5fast._os.files import is_present
 from h5fast._read.part_names import part_name
 from h5fast._read.reading import Reader
 from h5fast._read.sources import mapped_rows, missing_parts
@@ -40,18 +40,19 @@ def part_numbers(master: str, catalogue: Catalogue, known: int = 0) -> range:
     return range(catalogue.first, count)
 
 
-def open_part(master: str, catalogue: Catalogue, number: int) -> Reader:
-    if not is_present(path := part_path(master, catalogue, number)):
-        raise missing_parts(master, [path])
-    return Reader(path)
-
-
-def stream_in_part(part: h5py.File, master: str, catalogue: Catalogue, stream_id: str) -> Entry | None:
+def stream_in_part(part: h5py.File, number: int, master: str, catalogue: Catalogue, stream_id: str) -> Entry | None:
     """A stream of the master's `catalogue` as one of its parts has it, if it does. `Entry.path_of` has its datasets."""
     own = load_catalogue(part)
     if own is None or own.run != catalogue.run:
         raise missing_parts(master, [part.filename])
+    refuse_misplaced(part.filename, own, number)
     return own.entries.get(stream_id)
+
+
+def refuse_misplaced(path: str, part: Catalogue, number: int) -> None:
+    if part.number not in (None, number):
+        message = f"this is part {part.number} of its run, under the name of part {number}; give it its own name again"
+        raise OSError(errno.EBADMSG, message, path)
 
 
 def load_run(file: h5py.File) -> Catalogue | None:

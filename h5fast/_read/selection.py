@@ -9,6 +9,7 @@ import numpy as np
 
 from h5fast._format.catalogue import Catalogue
 from h5fast._format.entry import Entry, join
+from h5fast._read.identity import SAMPLED
 from h5fast._read.members import extent_of, leads_out
 
 Columns = dict[str | None, str]  # the path of each dataset by its key in a batch; None for a lone one
@@ -63,7 +64,7 @@ def select(file: h5py.File, catalogue: Catalogue | None, name: str, keys: Sequen
 
 def _joined_one_by_one(catalogue: Catalogue, name: str) -> list[str]:
     """A stitched master of other writers' files has a stream for each dataset. These are those in the group `name`."""
-    is_of_runs = any(not identity.startswith("crc ") for identity in catalogue.parts.values())
+    is_of_runs = any(not identity.startswith(SAMPLED) for identity in catalogue.parts.values())
     if catalogue.kind != "stitched" or is_of_runs or name in catalogue.streams:
         return []
     lone = [

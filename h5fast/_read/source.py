@@ -241,7 +241,7 @@ class Source:
             raise missing_parts(self.path, [path]) from None
         if rows := opened.derived.get(FileRows):
             return rows
-        home = stream_in_part(opened.file, self.path, self._run, self.selection.stream.id)
+        home = stream_in_part(opened.file, number, self.path, self._run, self.selection.stream.id)
         return self._enter(opened, home) if home else None
 
     def _enter(self, opened: OpenFile, home: Entry | None) -> FileRows:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 
 import h5py
-from h5py import h5g, h5l, h5s
+from h5py import h5g, h5l, h5p, h5s
 
 from h5fast._format.catalogue import PARTS
 from h5fast._os.files import is_present
@@ -72,6 +72,12 @@ def mappings_of(dataset: h5py.Dataset) -> list[tuple[str, Callable[[], h5s.Space
         elif name != "." and "%b" not in name.replace("%%", ""):
             found.append((name.replace("%%", "%"), functools.partial(creation.get_virtual_vspace, index)))
     return found
+
+
+def source_dataset(creation: h5p.PropDCID, index: int) -> str:
+    """The path, within its own file, of the dataset that one mapping of a virtual dataset reads."""
+    path = creation.get_virtual_dsetname(index).replace("%%", "%")
+    return path[link.end() + 1 :] if (link := _PART.match(path)) else path.lstrip("/")
 
 
 def _rows_in(selection: Callable[[], h5s.SpaceID]) -> int:

@@ -13,9 +13,9 @@ from h5fast._os.files import StrPath, is_present, open_to_read, resolve
 from h5fast._os.locks import Lock
 from h5fast._parts.inventory import Inventory, examine_parts, refuse_copy
 from h5fast._parts.master import Master
-from h5fast._parts.stitch_parts import has_identity
+from h5fast._read.identity import has_identity
 from h5fast._read.reading import Reader
-from h5fast._read.sources import mapped_rows, missing_parts, source_files, sources_of
+from h5fast._read.sources import mapped_rows, missing_parts, source_dataset, source_files, sources_of
 from h5fast._read.state import refuse_live, take_over
 from h5fast._repair.plan import damaged
 from h5fast._repair.survey import Survey, survey
@@ -100,9 +100,9 @@ def _examine_stitched(path: str, master: Survey) -> list[str]:
     """Check that each part that is there is the one that the master shows. Returns those that need repair."""
     shown: dict[str, Counter[str]] = defaultdict(Counter)  # the rows of each dataset, by part
     with master.plan.overlay.open(path, "r") as file:
-        for name in (name for name in master.rows if file[name].is_virtual):
-            for source, taken in mapped_rows(file[name]):
-                shown[source][name] += taken()
+        for dataset in (file[name] for name in master.rows if file[name].is_virtual):
+            for source, taken in mapped_rows(dataset):
+                shown[source][source_dataset(dataset.id.get_create_plist(), 0)] += taken()
     parts: dict[str, Recovery] = {}
     for source, rows in shown.items():
         part = os.path.normpath(os.path.join(os.path.dirname(path), source))

@@ -55,7 +55,7 @@ class Rolling(Files):
             self._has_warned = True
             warn_of_many_parts(master.path, count)
         homes = [replace(each, bounds=self._starts(each)) for each in self._in_template.entries.values()]
-        catalogue = Catalogue.of("part", homes, run=master.catalogue.run, began=time.time())
+        catalogue = Catalogue.of("part", homes, run=master.catalogue.run, number=master.count, began=time.time())
         with content.open(master.path, "r+") as file:
             for stream in streams:
                 dropped = place(stream, file, catalogue, {}, streams)
@@ -121,7 +121,8 @@ class Rolling(Files):
             for number in [master.count] if in_open_part else entry.parts[-1:]:
                 with contextlib.suppress(FileNotFoundError):
                     part = stack.enter_context(stack.enter_context(Reader(master.part_path(number))).look())
-                    if (home := stream_in_part(part, master.path, master.catalogue, entry.id)) and not entry.replaced:
+                    home = stream_in_part(part, number, master.path, master.catalogue, entry.id)
+                    if home and not entry.replaced:
                         datasets = {path: part[home.path_of[entry.origin(path)]] for path in entry.paths}
             return columns_of(entry, datasets)
 

@@ -299,7 +299,36 @@ def test_tables_of_pandas(path, tmp_path, second, refusal):
         with pytest.raises(ValueError, match=refusal):
             stitch(path, parts)
         return
-    stitch(path, parts)
+    with pytest.warns(RuntimeWarning, match="allow_external_data=True"):
+        stitch(path, parts)
     with pd.HDFStore(path, "r", allow_external_data=True) as store:
         assert store.select("log").to_csv() == pd.concat(frames).to_csv()
         assert store.select("log", where="n >= 3").to_csv() == pd.concat(frames)[2::3].to_csv()
+
+
+def replace_stream(part, **options):
+    with h5fast.Recorder(part, mode="a", **options) as run:
+        with run.edit() as file:
+            del file["x"]
+        run.add("x", Column((), "i8")).extend(range(50, 60))
+
+
+@pytest.mark.parametrize(
+    ("options", "change"),
+    [
+        ({}, replace_stream),
+        ({"rows_per_file": 2}, replace_stream),
+        ({"rows_per_file": 2, "keep_files": 2}, lambda part, **options: record(part, range(4, 8), "a", **options)),
+        ({}, lambda part: record(part, range(50, 60), "w")),
+    ],
+    ids=["a new stream", "a new stream under rollover", "old rows removed", "a new run"],
+)
+def test_no_reader_shows_other_rows_of_a_part_than_those_that_were_stitched(path, tmp_path, options, change):
+    stitch(path, parts := parts_of(tmp_path, range(4), **options))
+    change(parts[0], **options)
+    with pytest.raises(OSError, match="stitch the parts again"), h5fast.read(path, "x") as rows:
+        rows[:]
+    with pytest.raises(OSError, match="stitch the parts again"), h5fast.File(path) as file:
+        file["x"][1]
+    with pytest.raises(OSError, match="stitch the parts again"):
+        h5fast.recover(path)

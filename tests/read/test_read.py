@@ -206,7 +206,7 @@ def test_a_stitched_master(path, tmp_path, interleave):
         with pytest.raises(FileNotFoundError, match=r"2\.h5"):
             rows[last]
         write_table(parts[2], range(30))
-        with pytest.raises(OSError, match="no longer the part"):
+        with pytest.raises(OSError, match="no longer has the rows"):
             rows[last]
 
 

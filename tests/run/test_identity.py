@@ -269,3 +269,17 @@ def test_closed_streams_do_not_slow_the_next_under_rollover(path, rows_per_file)
         assert [(file[f"episode_{n}/b"][0], file[f"episode_{n}"].attrs["sum"]) for n in range(100)] == [
             (n, n) for n in range(100)
         ]
+
+
+def test_parts_that_have_changed_places_are_refused(path):
+    record(path, range(6), rows_per_file=2)
+    first, second, _ = sorted(path.parent.glob("run_*"))
+    spare = first.rename(path.with_name("spare"))
+    second.rename(first), spare.rename(second)
+    cause = "part 1 of its run, under the name of part 0"
+    with pytest.raises(OSError, match=cause), h5fast.read(path, "x") as rows:
+        rows[0]
+    with pytest.raises(OSError, match=cause):
+        h5fast.recover(path)
+    with pytest.raises(OSError, match=cause):
+        record(path, [6], "a", rows_per_file=2)
