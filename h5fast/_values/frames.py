@@ -30,7 +30,7 @@ def is_frame(value: Any) -> bool:
 def is_columnar(value: Any) -> bool:
     """Whether `value` is a column or a frame of one of these libraries."""
     if _library(value) in ("pyarrow", "polars"):
-        return hasattr(value, "null_count") or is_frame(value)
+        return (hasattr(value, "null_count") and hasattr(value, "__len__")) or is_frame(value)
     return _is_pandas(value, "Series", "Index", "DataFrame") or (hasattr(value, "isna") and hasattr(value, "factorize"))
 
 

@@ -255,8 +255,10 @@ def npy(values):
         (b"23.4567\n", "f8"),
         (b"t,volts\r\n1,2e-3\r\n2,nan\r\n", "u2"),
         (b"1 2 3 4 5 6 ", "u1"),
+        ("T in °C\n21.5\n22\n".encode(), "u1"),
+        ("\ufeff21.5\r\n22\r\n".encode("utf-16-le"), "u2"),
     ],
-    ids=["npy", "one line", "csv", "spaces"],
+    ids=["npy", "one line", "csv", "spaces", "a unit", "UTF-16"],
 )
 @pytest.mark.sliced(2)
 def test_record_refuses_what_is_not_raw_unless_told(path, data, dtype):
