@@ -1,6 +1,7 @@
 """`Appender` and `TableAppender`: buffered appends to datasets of an open file."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import h5py
@@ -35,7 +36,7 @@ class AnyAppender(AppendMethods):
     def _open(
         self, datasets: Sequence[Any], names: tuple[str, ...] | None, axis: int, strict: bool, options: Options
     ) -> None:
-        with phil:
+        with ExitStack() as undo, phil:  # in this order: under the lock, a release would be left to another thread
             layouts = [describe(dataset, axis) for dataset in datasets]
             for dataset, layout in zip(datasets, layouts, strict=True):
                 if dataset.shape[layout.axis] >= layout.max_rows:
@@ -43,14 +44,12 @@ class AnyAppender(AppendMethods):
             if len({dataset.id for dataset in datasets}) < len(datasets):
                 raise ValueError(f"expected a dataset of its own for each of the columns {names}")
             handles = Handles(datasets, layouts)
-            try:
-                sink = Sink()
-                sink.bind(handles.slabs)
-                for dataset in datasets:
-                    mark_indexes_dirty(dataset)
-            except BaseException:
-                handles.release()
-                raise
+            undo.callback(handles.release)
+            sink = Sink()
+            sink.bind(handles.slabs)
+            for dataset in datasets:
+                mark_indexes_dirty(dataset)
+            undo.pop_all()
         stream = Stream(names, layouts, [bool(strict)] * len(layouts), sink)
         lease, (buffer,) = assemble(f"the appender of {layouts[0].where}", handles, options, [stream])
         self._attach(lease, buffer, names)

@@ -5,10 +5,11 @@ import math
 
 import numpy as np
 from h5py import h5t
+from systems import WINDOWS
 
 from h5fast._h5py import LIBRARY
 
-_hdf5 = ctypes.PyDLL(LIBRARY)
+_hdf5 = ctypes.PyDLL("hdf5.dll" if WINDOWS else LIBRARY)  # Windows does not search what a library links
 _hdf5.H5Dget_space.restype = _hdf5.H5Sget_simple_extent_npoints.restype = ctypes.c_int64
 
 

@@ -85,7 +85,7 @@ def test_a_wrong_interval_is_refused_before_the_file_is_touched(path, value):
     ids=str,
 )
 def test_a_closed_file_is_the_one_that_h5py_writes(tmp_path, options):
-    for opener, name in [(h5py.File, "plain.h5"), (h5fast.File, "ours.h5")]:
+    def write(opener, name):
         for mode in "wa":
             with opener(tmp_path / name, mode, **(options if mode == "w" else {})) as opened:
                 opened.flush()  # as ours does, which changes where HDF5 puts what follows
@@ -97,6 +97,12 @@ def test_a_closed_file_is_the_one_that_h5py_writes(tmp_path, options):
                 del file[f"{mode}1"]
                 opened.flush()
                 opened.flush()
+
+    for _ in range(5):  # headers may hold the time in seconds, by a clock that lags a little
+        second = int(time.time() - 0.02)
+        write(h5py.File, "plain.h5"), write(h5fast.File, "ours.h5")
+        if int(time.time()) == second:
+            break
     assert (tmp_path / "ours.h5").read_bytes() == (tmp_path / "plain.h5").read_bytes()
 
 

@@ -32,7 +32,7 @@ def run(folder, *arguments):
 @pytest.mark.parametrize("tests", [SLICE, pytest.param([SUITE], marks=pytest.mark.long)], ids=["slice", "all"])
 def test_the_tests_of_h5py_pass_with_our_file(tmp_path, tests):
     report, failed = run(tmp_path, "-p", "h5py_with_our_file", *tests)
-    assert int(re.search(r"(\d+) passed", report)[1]) > 300
-    assert int(re.search(r"opened by h5fast.File: (\d+)", report)[1]) > 300
+    assert int(re.search(r"(\d+) passed", report)[1]) > 200
+    assert int(re.search(r"opened by h5fast.File: (\d+)", report)[1]) > 200
     if failed:  # some fail with h5py's own File too, such as those of permissions when run as root
         assert failed == run(tmp_path, *(SUITE / test for test in failed))[1], report

@@ -286,7 +286,9 @@ def test_an_index_of_chunks_with_pages(path):
 
 def test_a_virtual_dataset_of_another_writer_and_a_file_that_h5py_is_writing(path):
     with h5py.File(path, "w", libver="latest") as file:
-        file.create_virtual_dataset("view", h5py.VirtualLayout((3,), "i4"))
+        layout = h5py.VirtualLayout((3,), "i4")
+        layout[:] = h5py.VirtualSource("other.h5", "x", (3,))
+        file.create_virtual_dataset("view", layout)
     with pytest.raises(ValueError, match="'view' is virtual"):
         read(path, "view")
     code = "file = h5py.File(sys.argv[1], 'r+'); print(flush=True); input()"

@@ -178,12 +178,12 @@ def test_an_edit_costs_no_more_in_a_long_run_and_still_guards_its_oldest_rows(pa
 
     with Recorder(path, {"x": Column((), "i8", chunk_rows=1, **options)}, **BY_HAND, sync_interval=None) as run:
         costs = []
-        for count in (300, 9000):
+        for count in (300, 9000, 45_000):
             run["x"].extend(range(len(run["x"]), count))
             edit()
             costs.append(calls_made(edit))
-        assert costs[1] < 1.3 * costs[0]
-        for row in (0, 5, 299, 300, 4000, 8999):
+        assert costs[2] < 1.3 * costs[1]
+        for row in (0, 5, 299, 300, 4000, 8999, 9000, 44_999):
             with pytest.raises(ValueError, match="rows of 'x'"), run.edit() as file:
                 file["x"][row] = -1
-    same(read(path), range(9000))
+    same(read(path), range(45_000))

@@ -77,6 +77,7 @@ class Program:
         self._numbers = np.random.default_rng(seed)
         self.creation = CREATIONS[seed % len(CREATIONS)]
         self.existing = length // 3 if self._dice.random() < 0.5 else 0
+        self._has_freed = "fs_persist" in self.creation
         self.statements, self.states = [], [_state(self._root)]
         kinds = [self._group, self._link, self._delete, self._move, self._shrink, self._forget_attribute]
         kinds += [self._dataset, self._attribute, self._overwrite] * 3 + [self._append] * 5 + [self._flush] * 4
@@ -191,6 +192,8 @@ class Program:
         if node:
             start = self._dice.randrange(len(node.values))
             index = slice(start, start + self._dice.choice([1, 3, 100]))
+            if self._has_freed and not node.can_grow and node.values.dtype != TEXT and not node.values.any():
+                index = slice(None)  # it gets its space now, and HDF5 does not clear space that it reuses
             node.values = node.values.copy()
             node.values[index] = values = self._values(node.values.dtype, node.values[index].shape)
             yield lambda file: file[path].__setitem__(index, values)
@@ -198,6 +201,7 @@ class Program:
     def _shrink(self):
         path, node = self._pick(lambda node: node.can_grow and len(node.values))
         if node:
+            self._has_freed = True
             node.values = node.values[: (length := self._dice.randrange(len(node.values)))]
             yield lambda file: file[path].resize(length, axis=0)
 
@@ -227,6 +231,7 @@ class Program:
 
     def _delete(self):
         if path := self._take_member()[0]:
+            self._has_freed = True
             yield lambda file: file.__delitem__(path)
 
     def _move(self):
