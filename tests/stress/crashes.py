@@ -288,7 +288,8 @@ def main():
         ]:
             code = f"from stress.crashes import *; folder = Path(sys.argv[1]); print({call!r}, dict({call}))"
             environment = preloading(source) if source else None
-            subprocess.run([sys.executable, "-c", code, folder / "run"], env=environment, check=True)
+            errors = subprocess.DEVNULL if "is_ours=False" in call else None  # plain h5py prints thousands
+            subprocess.run([sys.executable, "-c", code, folder / "run"], env=environment, stderr=errors, check=True)
 
 
 if __name__ == "__main__":
