@@ -177,7 +177,7 @@ class Pipeline:
 
     def _tick(self) -> None:
         assert self._options.flush_interval
-        period = self._options.flush_interval / 2  # the other half is left for the write
+        period = self._options.flush_interval / 2  # half of the interval; the other half is for the write
         due = time.monotonic() + period
         while not self.closed:
             try:

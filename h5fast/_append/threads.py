@@ -45,7 +45,7 @@ def abandon_on_a_thread(forgotten: Closable) -> None:
 
     def run() -> None:
         try:
-            held.pop().abandon()  # and freed, which takes h5py's lock, before the exit may go on
+            held.pop().abandon()  # `pop` also frees it here: that takes h5py's lock, so the exit must wait
         finally:
             _rescues.discard(running)
             running.release()
@@ -55,15 +55,15 @@ def abandon_on_a_thread(forgotten: Closable) -> None:
     _rescues.add(running)
     try:
         _thread.start_new_thread(run, ())
-    except RuntimeError:  # no thread is to be had, so it waits for the exit
+    except RuntimeError:  # no thread can be started, so the exit closes it instead
         _rescues.discard(running)
 
 
-@atexit.register  # after h5py's own handler was, and so runs before it
+@atexit.register  # registered after h5py's own handler, so it runs before that one
 def _close_all() -> None:
     begin_exit()
     forgotten: dict[Closable, None] = {}
-    # A daemon thread that is frozen while it holds h5py's lock would hang the exit, and even its last act,
+    # A daemon thread that is frozen while it holds h5py's lock would hang the exit. Even a thread's last step,
     # freeing its pipeline, takes that lock. A finalizer on any of them may add to these sets.
     while others_inside() or _threads or _rescues or still_open.keys() - forgotten:
         for each in [each for each in list(still_open) if each not in forgotten]:

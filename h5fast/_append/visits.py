@@ -15,7 +15,7 @@ from h5py import h5f, h5i
 from h5fast._append.threads import abandon_on_a_thread
 from h5fast._h5py import phil
 
-_steps: dict[int, dict[Callable[[], None], None]] = {}  # that wait for a walk to end, by process
+_steps: dict[int, dict[Callable[[], None], None]] = {}  # by process id: the calls that wait for a visit to end
 
 
 def may_be_visited(file: h5f.FileID) -> bool:

@@ -17,7 +17,7 @@ from h5fast._cli.run import run
 from h5fast._cli.terminal import ERRORS, complain, error_text, prepare_streams, silence
 from h5fast._os.files import is_present, resolve
 from h5fast._parts.stitch import stitch
-from h5fast._read.reading import Reader
+from h5fast._read.reader import Reader
 from h5fast._repair.survey import survey
 from h5fast._run.recover import recover
 
@@ -135,7 +135,7 @@ def _look_over(paths: list[str]) -> int:
         now_reading(path)
         with contextlib.suppress(*ERRORS):
             paths += [source for source in contents_of(path).sources if source not in paths]
-        with contextlib.suppress(*ERRORS), Reader(path) as reader, reader.look() as file:
+        with contextlib.suppress(*ERRORS), Reader(path) as reader, reader.view() as file:
             file.visit(lambda name: None)
         with contextlib.suppress(*ERRORS), Reader(path) as reader:
             survey(reader.fd, path)

@@ -14,12 +14,12 @@ from h5fast._cli.terminal import ERRORS, error_text
 from h5fast._description import Description, filters_of
 from h5fast._format.catalogue import Catalogue, is_own, read_catalogue
 from h5fast._read.parts import part_numbers, part_path
-from h5fast._read.reading import Reader
-from h5fast._read.sources import mapped_rows
+from h5fast._read.reader import Reader
 from h5fast._read.state import State, state_of
+from h5fast._read.virtual_sources import mapped_rows
 from h5fast._values.conventions import time_dtype
 
-PATIENCE_SECONDS = 5.0  # a look at a live file can meet an edit, or a block halfway through its write
+PATIENCE_SECONDS = 5.0  # a read of a live file can meet an edit, or a block halfway through its write
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def contents_of(path: str) -> Contents:
 
 
 def _contents(reader: Reader) -> Contents:
-    with reader.look() as file:
+    with reader.view() as file:
         catalogue = read_catalogue(file)
         found, sources = Contents(reader.path, catalogue), []
         for name, member in objects(file, catalogue, found.problems):

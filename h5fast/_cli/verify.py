@@ -17,8 +17,8 @@ from h5fast._description import filters_of
 from h5fast._format.catalogue import Catalogue, read_catalogue
 from h5fast._format.entry import join
 from h5fast._os.files import resolve
-from h5fast._read.blocks import Block, blocks, tiles
-from h5fast._read.reading import Reader
+from h5fast._read.blocks import Region, blocks, tiles
+from h5fast._read.reader import Reader
 from h5fast._values.layout import MOST_AXES
 
 BAR_WIDTH = 30
@@ -31,7 +31,7 @@ def verify(files: list[Contents], problems: Problems) -> int:
         verifier.add(contents)
     for contents in verifier.files:
         now_reading(contents.path)
-        with problems.noting(contents.path), Reader(contents.path) as reader, reader.look() as file:
+        with problems.noting(contents.path), Reader(contents.path) as reader, reader.view() as file:
             verifier.read_file(file)
     now_reading(None)
     verifier.bar.finish()
@@ -128,7 +128,7 @@ class _Verifier:
             if not any("%b" in each.replace("%%", "") for each in names):
                 source, inner = (each.replace("%%", "%") for each in names)
                 other = path if source == "." else os.path.join(os.path.dirname(path), source)
-                with Reader(other) as reader, reader.look() as file:
+                with Reader(other) as reader, reader.view() as file:
                     if inner not in file:
                         raise KeyError(f"{other} has no {inner!r}")
                     self._reach(file[inner].file.filename)
@@ -160,7 +160,7 @@ class _Verifier:
             self._problems.append(Problem(path, name, f"rows {start} to {stop - 1} cannot be read: {cause}"))
 
 
-def _stored_blocks(dataset: h5py.Dataset) -> Iterator[Block]:
+def _stored_blocks(dataset: h5py.Dataset) -> Iterator[Region]:
     """Blocks that cover all that is stored. A dataset may be vast, with hardly any of it written."""
     if not dataset.size or not (dataset.is_virtual or dataset.external or dataset.id.get_storage_size()):
         return
@@ -179,7 +179,7 @@ def _stored_blocks(dataset: h5py.Dataset) -> Iterator[Block]:
         yield tuple(slice(low, min(low + step, size)) for low, (size, step) in zip(origin, sizes, strict=True))
 
 
-def _read(dataset: h5py.Dataset, block: Block) -> None:
+def _read(dataset: h5py.Dataset, block: Region) -> None:
     if _has_pointers(dataset.id):
         dataset[block]
         return
@@ -199,7 +199,7 @@ def _has_pointers(holder: Any) -> bool:
         return holder.get_type().detect_class(h5t.VLEN)
 
 
-def _unreadable_rows(dataset: h5py.Dataset, block: Block) -> Iterator[list[int]]:
+def _unreadable_rows(dataset: h5py.Dataset, block: Region) -> Iterator[list[int]]:
     found = False
     for chunk in tiles(block, dataset.chunks) if dataset.chunks else ():
         try:

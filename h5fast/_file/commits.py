@@ -23,7 +23,7 @@ from h5fast._h5py import phil
 from h5fast._os import device
 from h5fast._os.files import is_at, open_to_read
 from h5fast._os.locks import busy, is_live
-from h5fast._read.reading import Reader
+from h5fast._read.reader import Reader
 from h5fast._read.state import state_of, take_over
 
 _H5PY_FILE = h5py.File  # taken now, as a program may go on to replace it by ours

@@ -14,8 +14,8 @@ from h5fast._core import masters_in_use
 from h5fast._format.catalogue import ATTRIBUTE, has_log, load_catalogue, read_catalogue
 from h5fast._os.files import resolve
 from h5fast._read.identity import SAMPLED, is_same_dataset, not_the_part
-from h5fast._read.reading import Reader
-from h5fast._read.sources import mappings_of, missing_parts, source_dataset, source_files
+from h5fast._read.reader import Reader
+from h5fast._read.virtual_sources import mappings_of, missing_parts, source_dataset, source_files
 
 in_use = masters_in_use  # empty until a `File` opens a file of h5fast's, so that other programs pay nothing
 _opened_from: dict[str, str] = {}  # by the relative path of such a file: the directory, which may change afterwards
@@ -59,7 +59,7 @@ def _refuse_unreadable(dataset: h5py.Dataset, index: Any) -> None:
                     raise
                 raise missing_parts(master, [error.filename]) from None
             if name in known["identities"]:
-                with Reader(part) as reader, reader.look() as file:
+                with Reader(part) as reader, reader.view() as file:
                     if not is_same_dataset(read_catalogue(file), _source(dataset), known["identities"][name]):
                         raise not_the_part(master, part)
 

@@ -7,7 +7,7 @@ from h5fast._h5py import phil
 from h5fast._os.system import system
 
 
-def _look() -> None:
+def _catch_up() -> None:
     phil.__enter__()  # and keeps the lock, so that no thread puts off more before the fork
 
 
@@ -18,4 +18,4 @@ def _in_child() -> None:
 
 reset_encoders(system.cores())
 atexit.register(stop_putting_off)
-system.at_fork(before=_look, after_in_parent=phil.release, after_in_child=_in_child)
+system.at_fork(before=_catch_up, after_in_parent=phil.release, after_in_child=_in_child)

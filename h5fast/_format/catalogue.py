@@ -109,7 +109,7 @@ class Catalogue:
         return self.streams.get(name)
 
     def locate(self, file: h5py.File, stream_id: str) -> Entry | None:
-        """Likewise, the stream with that id."""
+        """As `find`, but by the stream's id."""
         if (entry := self.entries.get(stream_id)) and not (self.format >= 3 and is_in_place(file, entry)):
             self.reconcile(file)
         return self.entries.get(stream_id)
@@ -171,14 +171,14 @@ class Catalogue:
             _write_attribute(file, f"{ATTRIBUTE}.{self.pages}", last + line, PAGE_BYTES)
 
 
-_STATED = (("writing", []), ("number", 0))  # empty, but not the same as absent
+_STATED: Any = (("writing", []), ("number", 0))  # empty, but not the same as absent
 _AS_FOUND = ("format", "pages", "log_bytes")
 _HEAD = [each.name for each in fields(Catalogue) if each.name not in ("entries", *_AS_FOUND)]
 _ENTRY = [each.name for each in fields(Entry)]
 
 
 def has_log(file: h5py.File) -> bool:
-    """Whether `file` is a master, from format 3 on."""
+    """Whether `file` keeps its catalogue in a dataset, as a master does from format 3 on."""
     return file.id.links.exists(OWN_GROUP.encode()) and LOG in file
 
 

@@ -67,7 +67,7 @@ class Mark(NamedTuple):
     filled_crc: int = 0
 
 
-class State(NamedTuple):
+class Checkpointed(NamedTuple):
     """A dataset in a checkpoint. `leaf_crc` covers the entries that share a block with that of its `last` chunk."""
 
     mark: Mark
@@ -119,7 +119,7 @@ class Area:
             offsets.append(offsets[-1] + 2 * _tip_bytes(stream))
         return offsets
 
-    def image(self, states: Sequence[State]) -> bytes:
+    def image(self, states: Sequence[Checkpointed]) -> bytes:
         """A new area. Its checkpoints 0 and 1 are `states`, so it must be on the device before it counts."""
         image = bytearray(self.end - self.start)
         head = _HEAD.pack(MAGIC, self.file_end, self.salt, self.list_bytes) + json.dumps(self.streams).encode()
@@ -128,18 +128,19 @@ class Area:
         image[-_TRAILER.size :] = _TRAILER.pack(self.file_end)
         return bytes(image)
 
-    def checkpoint(self, number: int, states: Iterable[State]) -> tuple[int, bytes]:
+    def checkpoint(self, number: int, states: Iterable[Checkpointed]) -> tuple[int, bytes]:
         """The offset and the bytes of a checkpoint."""
         body = b"".join(_STATE.pack(*state.mark[:3], state.leaf_crc, *state.last) for state in states)
         return self.checkpoint_at(number % CHECKPOINTS), _sealed(number.to_bytes(8, "little") + body, self.salt)
 
-    def read_checkpoints(self, overlay: Overlay) -> list[list[State]]:
+    def read_checkpoints(self, overlay: Overlay) -> list[list[Checkpointed]]:
         """Those that are whole, the oldest first."""
         found = {}
         for place in range(CHECKPOINTS):
             if body := _unsealed(overlay, self.checkpoint_at(place), self._checkpoint_bytes, self.salt):
                 states = [
-                    State(Mark(*each[:3]), each[3], ChunkEntry(*each[4:])) for each in _STATE.iter_unpack(body[8:])
+                    Checkpointed(Mark(*each[:3]), each[3], ChunkEntry(*each[4:]))
+                    for each in _STATE.iter_unpack(body[8:])
                 ]
                 found[int.from_bytes(body[:8], "little")] = states
         return [found[number] for number in sorted(found)]
@@ -182,13 +183,13 @@ def unpack_marks(data: bytes) -> list[Mark]:
     return [Mark(*each) for each in _MARK.iter_unpack(data)]
 
 
-def state_at(blocks: Blocks, dataset: Growing, name: str, mark: Mark) -> State:
+def state_at(blocks: Blocks, dataset: Growing, name: str, mark: Mark) -> Checkpointed:
     """The state of a dataset whose index, in the file, has reached `mark`."""
     if not (chunks := dataset.chunks_for(mark.length)):
-        return State(mark, 0, ChunkEntry(0, 0, 0))
+        return Checkpointed(mark, 0, ChunkEntry(0, 0, 0))
     index = Index(blocks, dataset, name)
     leaf = index.leaf(chunks - 1)
-    return State(mark, leaf_crc(leaf, mark.length // dataset.chunk_rows), index.entry(leaf, chunks - 1))
+    return Checkpointed(mark, leaf_crc(leaf, mark.length // dataset.chunk_rows), index.entry(leaf, chunks - 1))
 
 
 def leaf_crc(leaf: Node, full_chunks: int) -> int:

@@ -21,7 +21,7 @@ _PADDING = b"h5fast:p"  # starts the object that fills the rest of a collection,
 _ALL, _NONE = (struct.pack("<IIII", kind, 1, 0, 0) for kind in (3, 0))  # selections
 
 
-class Source(NamedTuple):
+class MappedRows(NamedTuple):
     """A dataset by its path from the root of the same file. With `rows` None, HDF5 asks the dataset itself."""
 
     path: str
@@ -46,7 +46,7 @@ def _extent(header: Header) -> list[int]:
     return [number(space, _shape_at(space) + 8 * axis) for axis in range(space[1])]
 
 
-def remap(blocks: Blocks, datasets: Sequence[tuple[Header, Sequence[Source]]]) -> None:
+def remap(blocks: Blocks, datasets: Sequence[tuple[Header, Sequence[MappedRows]]]) -> None:
     """Have each dataset show its sources end to end. They share one collection, which may be put at the file's end."""
     if not any(sources or _heap_place(header)[0] != UNDEFINED for header, sources in datasets):
         return
@@ -68,7 +68,7 @@ def _shape_at(space: bytes) -> int:
     return 8 if space[0] == 1 else 4
 
 
-def _mappings(row_shape: list[int], sources: Sequence[Source]) -> bytes:
+def _mappings(row_shape: list[int], sources: Sequence[MappedRows]) -> bytes:
     """Each has its file, its dataset, the selection in that, and the selection in the virtual dataset."""
     head = struct.pack("<IIBII", 2, 2, 1, 4 + 32 * (len(row_shape) + 1), len(row_shape) + 1)  # one regular hyperslab
     tail = b"".join(struct.pack("<4Q", 0, 1, 1, size) for size in row_shape)

@@ -114,7 +114,7 @@ class Draft(Lock):
             system.admit_readers(self.fd)
             durability.sync(self.fd, self.target)
         move_over(self.path, place)
-        if may_park:  # it is the file from here on
+        if may_park:  # from here on, the parked version counts as the file
             self.path, self.parked = self.target, True
             durability.sync_name(place)
             return self.unpark()

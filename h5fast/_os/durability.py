@@ -27,7 +27,7 @@ class Durability:
         self._call(path, device.sync_path, path)
 
     def sync_name(self, path: str) -> None:
-        """Make it last that `path` was created, renamed or removed."""
+        """Sync the folder of `path`, so that its creation, rename or removal survives a power cut."""
         self._call(path, device.sync_folder, os.path.dirname(path))
 
     def _call(self, path: str, function: Callable[[Any], None], argument: object) -> None:

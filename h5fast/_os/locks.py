@@ -56,7 +56,7 @@ class Lock:
             self._take(writer, create)
             if is_at(self.fd, path):
                 break
-            self.release()  # renamed over while we looked
+            self.release()  # another file took its name while we were locking it
         self.parked = True
         try:
             self.unpark()
@@ -80,7 +80,7 @@ class Lock:
                 raise FileBusyError(error.errno, error.strerror, self.path) from None
             if error.errno not in NO_LOCKS:
                 raise
-            if create:  # no one can be using a draft here
+            if create:  # no other writer can be using a draft of it
                 remove(self.path)
             raise OSError(error.errno, f"cannot be locked here: {error.strerror}", self.path) from None
 

@@ -8,7 +8,7 @@ from h5fast._format.catalogue import Catalogue, FormatError
 from h5fast._os.files import exists_error, is_present, open_to_read, remove
 from h5fast._read.part_names import parts_in, split_name
 from h5fast._read.parts import load_run, part_numbers, part_path, refuse_misplaced, run_of_part
-from h5fast._read.reading import Reader
+from h5fast._read.reader import Reader
 from h5fast._repair.plan import damaged
 from h5fast._repair.survey import Survey, survey
 

@@ -14,7 +14,7 @@ import h5py
 from h5fast._format.catalogue import PARTS, Catalogue
 from h5fast._format.entry import Entry
 from h5fast._format.header import Header
-from h5fast._format.mappings import Source, remap, virtual_header
+from h5fast._format.mappings import MappedRows, remap, virtual_header
 from h5fast._format.metadata import Blocks
 from h5fast._format.overlay import Overlay
 from h5fast._format.superblock import find_superblock
@@ -26,8 +26,8 @@ from h5fast._os.locks import Lock, has_readers, overwritten
 from h5fast._parts.inventory import Inventory, stale_parts
 from h5fast._parts.virtual import link_part, master_image, source_path
 from h5fast._read.parts import part_path, run_of_part
-from h5fast._read.sources import missing_parts
 from h5fast._read.state import lock_unless_live
+from h5fast._read.virtual_sources import missing_parts
 from h5fast._repair.plan import commit_or_fail
 from h5fast._repair.survey import address_of, survey
 
@@ -144,9 +144,9 @@ class Master:
         for entry in entries:
             home, datasets = open_ended.get(entry.id), []
             for path, header in self._headers(content, entry).items():
-                sources = [Source(source_path(part, there), rows) for part, there, rows in entry.pieces(path)]
+                sources = [MappedRows(source_path(part, there), rows) for part, there, rows in entry.pieces(path)]
                 if home and (there := home.path_of.get(entry.origin(path))):
-                    sources.append(Source(source_path(self.count, there), None))
+                    sources.append(MappedRows(source_path(self.count, there), None))
                 datasets.append((header, sources))
             remap(Blocks(content, self._superblock.offset), datasets)
         superblock = find_superblock(content)

@@ -18,8 +18,8 @@ from h5fast._parts.stitch_parts import check_turns, closed_part, datasets_of, me
 from h5fast._parts.stitch_pytables import update_table
 from h5fast._parts.stitch_ragged import makers_of_stored, store_ragged
 from h5fast._parts.virtual import MANY_PARTS, master_image, warn_of_many_parts
-from h5fast._read.reading import Reader
-from h5fast._read.sources import missing_parts, source_files
+from h5fast._read.reader import Reader
+from h5fast._read.virtual_sources import missing_parts, source_files
 
 
 def stitch(path: StrPath, parts: Iterable[StrPath], *, interleave: bool | int = False) -> None:

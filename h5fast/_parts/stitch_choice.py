@@ -18,7 +18,7 @@ Lengths = tuple[int, ...]  # of one dataset, in each part that has it
 
 
 @dataclass
-class _Inventory:
+class _Datasets:
     """The datasets with rows in one part."""
 
     links: dict[str, tuple[Place | None, Extent | None]]  # where each external one leads
@@ -34,7 +34,7 @@ def streams_to_join(files: list[str], interleave: bool) -> tuple[Catalogue, Doub
         run = read_catalogue(first)
     if run and len(files) == 1:
         return _stitched(run, []), {}
-    parts = [_inventory(path, run) for path in files]
+    parts = [_datasets_in(path, run) for path in files]
     for path, part in zip(files, parts, strict=True):
         for name, reason in (parts[0].unjoinable | part.unjoinable).items():
             if part.contents.get(name) != parts[0].contents.get(name):
@@ -76,11 +76,11 @@ def _stitched(run: Catalogue | None, others: list[str]) -> Catalogue:
     return Catalogue.of("stitched", [*streams, *(Entry(name, None) for name in others)])
 
 
-def _names(parts: list[_Inventory]) -> dict[str, None]:
+def _names(parts: list[_Datasets]) -> dict[str, None]:
     return {name: None for part in parts for name in part.extents}
 
 
-def _why_none(part: _Inventory) -> str:
+def _why_none(part: _Datasets) -> str:
     if part.unjoinable:
         return f" to join, as {next(iter(part.unjoinable.values()))}"
     return f" of its own; {list(part.links)} lead into other files, so stitch those" if part.links else ""
@@ -89,7 +89,7 @@ def _why_none(part: _Inventory) -> str:
 def _added_to_runs(
     first: str,
     run: Catalogue,
-    parts: list[_Inventory],
+    parts: list[_Datasets],
     lengths: dict[str, Lengths],
     growing: dict[str, None],
     in_step: set[Lengths],
@@ -114,7 +114,7 @@ def _added_to_runs(
     return joined
 
 
-def _inventory(path: str, run: Catalogue | None) -> _Inventory:
+def _datasets_in(path: str, run: Catalogue | None) -> _Datasets:
     """`run` is the catalogue of the first part."""
 
     def note(name: str, member: Any) -> None:
@@ -130,7 +130,7 @@ def _inventory(path: str, run: Catalogue | None) -> _Inventory:
             found.contents[name] = member.shape, _checksum_of_all(member)
 
     with closed_part(path) as file:
-        found = _Inventory({name: (leads_out(file, name), extent_of(file.get(name))) for name in _external_links(file)})
+        found = _Datasets({name: (leads_out(file, name), extent_of(file.get(name))) for name in _external_links(file)})
         names = [name for name in (run.owners if run else ()) if name not in found.links and name in file]
         streams = {file[name] for name in names}
         found.recorded = {name: extent[0] for name in names if (extent := extent_of(file[name]))}

@@ -12,7 +12,7 @@ from h5fast._os.locks import busy
 from h5fast._parts.stitch_pytables import check_pandas_table, is_pandas_table
 from h5fast._read.identity import identity_of
 from h5fast._read.members import extent_of, grows_with_sources, leads_out
-from h5fast._read.reading import Reader, naming_errors
+from h5fast._read.reader import Reader, naming_errors
 from h5fast._read.state import state_of
 from h5fast._values.meanings import conflicts
 

@@ -11,7 +11,7 @@ from h5py import h5d, h5p, h5s
 from h5fast._format.catalogue import OWN_GROUP, PARTS, Catalogue
 from h5fast._format.overlay import Overlay
 from h5fast._parts.tree import copy_attributes, copy_tree
-from h5fast._read.sources import virtual_names
+from h5fast._read.virtual_sources import virtual_names
 from h5fast._values.conventions import stated_missing
 
 # A reader keeps each part open, and past its limit on open files, often 1,024, cannot read the rest.

@@ -12,10 +12,10 @@ BLOCK_BYTES = 2**23
 # HDF5 keeps about 6 KB for each chunk that one read touches, however small the chunk.
 BLOCK_CHUNKS = 512
 
-Block = tuple[slice, ...]
+Region = tuple[slice, ...]
 
 
-def blocks(dataset: h5py.Dataset, start: int = 0, stop: int | None = None) -> Iterator[Block]:
+def blocks(dataset: h5py.Dataset, start: int = 0, stop: int | None = None) -> Iterator[Region]:
     """Blocks that cover the rows from `start` to `stop`. None splits a chunk, as that would be decoded twice."""
     shape = (len(dataset) if stop is None else stop, *dataset.shape[1:])
     chunks = dataset.chunks
@@ -28,7 +28,7 @@ def blocks(dataset: h5py.Dataset, start: int = 0, stop: int | None = None) -> It
     return tiles((slice(start, shape[0]), *(slice(0, size) for size in shape[1:])), steps)
 
 
-def tiles(block: Block, steps: list[int] | tuple[int, ...]) -> Iterator[Block]:
+def tiles(block: Region, steps: list[int] | tuple[int, ...]) -> Iterator[Region]:
     """`block`, cut at each multiple of `steps`."""
     if any(side.start >= side.stop for side in block):
         return

@@ -28,38 +28,38 @@ class Cursor:
         self.source, self.position = source, position
         self.ended = False
 
-    def look(self, peek: bool) -> Batch | None:
+    def next_batch(self, peek: bool) -> Batch | None:
         """The next batch, if any row is there. With `peek`, it is empty."""
         if self.source.selection is None and not is_present(self.source.path):
             return None
-        # A writer can start and close between the probes of one look, so a loss must be seen twice.
+        # A writer can start and close between two probes of its lock, so a loss must be seen twice.
         for _ in range(2):
             with self.source.explaining_errors():
-                batch, state = self._look(peek)
+                batch, state = self._next_batch(peek)
             self.source.forget()
             if batch or state != "dead":
                 self.ended = not batch and state == "closed"
                 return batch
         raise WriterLostError(errno.EOWNERDEAD, "the writer died; h5fast.recover mends the file", self.source.path)
 
-    def _look(self, peek: bool) -> tuple[Batch | None, State]:
+    def _next_batch(self, peek: bool) -> tuple[Batch | None, State]:
         source = self.source
-        extent = source.look(None if self.position < 0 else self.position)
-        first, end = extent.bounds[0], extent.bounds[-1]
+        row_map = source.find_rows(None if self.position < 0 else self.position)
+        first, end = row_map.bounds[0], row_map.bounds[-1]
         if self.position < 0:
             self.position = max(first, end + self.position)
         if self.position >= end:
-            if extent.damage:
-                raise extent.damage
-            return None, extent.state
+            if row_map.damage:
+                raise row_map.damage
+            return None, row_map.state
         if peek:
-            return Batch(None, self.position, self.position), extent.state
+            return Batch(None, self.position, self.position), row_map.state
         if self.position < first:
             gone, self.position = f"{self.position} to {first - 1}", first
             raise RowsRemovedError(errno.ENOENT, f"rows {gone} of {source.name!r} have been removed", source.path)
-        place = extent.place_of(self.position)
-        earlier, count = extent.bounds[place], extent.bounds[place + 1] - extent.bounds[place]
-        rows = source.rows_in(extent.parts[place], count)
+        place = row_map.place_of(self.position)
+        earlier, count = row_map.bounds[place], row_map.bounds[place + 1] - row_map.bounds[place]
+        rows = source.rows_in(row_map.parts[place], count)
         stop = rows.end_of_batch(self.position - earlier, count)
         batch = rows.read(self.position - earlier, stop)
-        return Batch(batch.get(None, batch), self.position, earlier + stop), extent.state
+        return Batch(batch.get(None, batch), self.position, earlier + stop), row_map.state

@@ -13,15 +13,15 @@ from h5fast._format.entry import Entry
 from h5fast._read.arrays import Array, Numbers
 from h5fast._read.blocks import chunks_per_row
 from h5fast._read.joined import array_in
-from h5fast._read.open_files import OpenFile, OpenParts
 from h5fast._read.selection import Selection
+from h5fast._read.views import FileView, OpenParts
 from h5fast._values.conventions import as_times, time_dtype
 
 BATCH_BYTES = 2**23
 BATCH_CHUNKS = 2**12  # tiny chunks cost time rather than bytes, and one poll should be short
 OBJECT_BYTES = 128  # about what Python takes for one ragged row, beside its values
 
-Columns = dict[str | None, Any]  # by the keys of a selection
+ByColumn = dict[str | None, Any]  # by the keys of a selection
 
 
 class FixedColumn:
@@ -84,18 +84,18 @@ class RaggedColumn:
         return OSError(errno.EBADMSG, f"{values.name!r} has fewer values than its index says", values.file.filename)
 
 
-Column = FixedColumn | RaggedColumn
+ColumnReader = FixedColumn | RaggedColumn
 
 
 class FileRows:
-    """The rows of a selection in one look at one file. A dataset is opened when it is first needed.
+    """The rows of a selection in one view of one file. A dataset is opened when it is first needed.
 
     `home` is the stream as that file has it, which may be under other names.
     """
 
-    def __init__(self, selection: Selection, opened: OpenFile, home: Entry | None, parts: OpenParts) -> None:
+    def __init__(self, selection: Selection, opened: FileView, home: Entry | None, parts: OpenParts) -> None:
         self.opened, self._selection, self._home, self._parts = opened, selection, home, parts
-        self._by_path: dict[str, Column] = {}
+        self._by_path: dict[str, ColumnReader] = {}
         self.lacking: RaggedColumn | None = None  # see `count`
 
     def _place(self, path: str) -> str:
@@ -105,7 +105,7 @@ class FileRows:
     def _array(self, path: str) -> Array:
         return array_in(self.opened, self._place(path), self._parts)
 
-    def column(self, path: str) -> Column:
+    def column(self, path: str) -> ColumnReader:
         """By its path in the selection."""
         if path not in self._by_path:
             values, times = self._array(path), self._selection.times
@@ -120,7 +120,7 @@ class FileRows:
         return self._by_path[path]
 
     @cached_property
-    def columns(self) -> Mapping[str | None, Column]:
+    def columns(self) -> Mapping[str | None, ColumnReader]:
         return {key: self.column(path) for key, path in self._selection.columns.items()}
 
     @cached_property
@@ -143,12 +143,12 @@ class FileRows:
         return length
 
     @cached_property
-    def row(self) -> Callable[[int], Columns]:
-        """A function that reads one row. It has all at hand, as each look-up would cost as much as a read."""
+    def row(self) -> Callable[[int], ByColumn]:
+        """A function that reads one row. It binds all it needs, as each lookup would cost as much as a read."""
         readers = [(key, column.row or partial(_one_row, column)) for key, column in self.columns.items()]
         check = self.opened.check
 
-        def row(number: int) -> Columns:
+        def row(number: int) -> ByColumn:
             found = {}
             for key, read in readers:
                 found[key] = read(number)
@@ -157,12 +157,12 @@ class FileRows:
 
         return row
 
-    def read(self, start: int, stop: int) -> Columns:
+    def read(self, start: int, stop: int) -> ByColumn:
         found = {key: column.read(start, stop) for key, column in self.columns.items()}
         self.opened.check()
         return found
 
-    def take(self, rows: Numbers) -> Columns:
+    def take(self, rows: Numbers) -> ByColumn:
         found = {key: column.take(rows) for key, column in self.columns.items()}
         self.opened.check()
         return found
@@ -182,7 +182,7 @@ class FileRows:
         return start + max(1, int(np.searchsorted(shares, 1, "right")))
 
 
-def _one_row(column: Column, row: int) -> Any:
+def _one_row(column: ColumnReader, row: int) -> Any:
     return column.read(row, row + 1)[0]
 
 

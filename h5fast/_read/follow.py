@@ -137,7 +137,7 @@ class Follower:
 
     def _step(self, peek: bool) -> None:
         try:
-            if (batch := self._cursor.look(peek)) and not peek:
+            if (batch := self._cursor.next_batch(peek)) and not peek:
                 self._ready.append(batch)
                 self._cursor.position = batch.stop
         except BlockingIOError:  # the writer is editing the metadata

@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 from h5fast._format.catalogue import Catalogue, read_catalogue
-from h5fast._read.blocks import Block
+from h5fast._read.blocks import Region
 
 SAMPLED = "crc "  # starts the identity of another writer's file
 
@@ -58,7 +58,7 @@ def _sample(file: h5py.File, rows: Mapping[str, int]) -> str:
     return f"{SAMPLED}{crc:08x}"
 
 
-def checksum(dataset: h5py.Dataset, block: Block, crc: int = 0) -> int:
+def checksum(dataset: h5py.Dataset, block: Region, crc: int = 0) -> int:
     """The CRC of the values in `block`, going on from `crc`. A type that numpy lacks adds nothing."""
     try:
         return zlib.crc32(b"".join(_bytes_of(dataset[block])), crc)

@@ -16,8 +16,8 @@ from h5fast._format.catalogue import load_catalogue, read_catalogue
 from h5fast._os.files import is_present
 from h5fast._read.arrays import Array, GeneralArray, Numbers
 from h5fast._read.identity import SAMPLED, is_same_dataset, not_the_part
-from h5fast._read.open_files import OpenFile, OpenParts
-from h5fast._read.sources import mappings_of, missing_parts, source_dataset
+from h5fast._read.views import FileView, OpenParts
+from h5fast._read.virtual_sources import mappings_of, missing_parts, source_dataset
 
 
 class Piece(NamedTuple):
@@ -41,7 +41,7 @@ class Piece(NamedTuple):
         return self.start + row // self.block * self.stride + row % self.block
 
 
-def array_in(opened: OpenFile, path: str, parts: OpenParts) -> Array:
+def array_in(opened: FileView, path: str, parts: OpenParts) -> Array:
     """The dataset at `path`, which may be a virtual one over whole rows of other files."""
     array = opened.array(path)
     if type(array) is GeneralArray and array.dataset.is_virtual and (pieces := _pieces(array)):
@@ -52,7 +52,7 @@ def array_in(opened: OpenFile, path: str, parts: OpenParts) -> Array:
 class JoinedArray(Array):
     """It reads nothing more from its master, which `parts` may close meanwhile if that is a part itself."""
 
-    def __init__(self, virtual: Array, master: OpenFile, pieces: list[Piece], parts: OpenParts) -> None:
+    def __init__(self, virtual: Array, master: FileView, pieces: list[Piece], parts: OpenParts) -> None:
         super().__init__(virtual.dataset)
         self._master, self._pieces, self._parts = master.reader.path, pieces, parts
         self._identities = getattr(load_catalogue(master.file), "parts", {})
@@ -86,7 +86,7 @@ class JoinedArray(Array):
     def _touching(self, low: int, high: int) -> Iterator[Piece]:
         return (self._pieces[i] for i in np.flatnonzero((self._lows <= high) & (self._highs >= low)))
 
-    def _open(self, piece: Piece) -> tuple[OpenFile, Array]:
+    def _open(self, piece: Piece) -> tuple[FileView, Array]:
         path = os.path.join(os.path.dirname(self._master), piece.file)
         if not is_present(path):
             raise missing_parts(self._master, [path])
@@ -101,7 +101,7 @@ class JoinedArray(Array):
         return opened, source
 
     @staticmethod
-    def _check(opened: OpenFile, source: Array) -> None:
+    def _check(opened: FileView, source: Array) -> None:
         if not isinstance(source, JoinedArray):  # which has checked its own parts
             opened.check()
 

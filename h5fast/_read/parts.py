@@ -13,8 +13,8 @@ import h5py
 from h5fast._format.catalogue import Catalogue, load_catalogue
 from h5fast._format.entry import Entry
 from h5fast._read.part_names import part_name
-from h5fast._read.reading import Reader
-from h5fast._read.sources import mapped_rows, missing_parts
+from h5fast._read.reader import Reader
+from h5fast._read.virtual_sources import mapped_rows, missing_parts
 
 
 def part_path(master: str, catalogue: Catalogue, number: int) -> str:
@@ -66,7 +66,7 @@ def load_run(file: h5py.File) -> Catalogue | None:
 
 
 def _list_mapped_parts(file: h5py.File, catalogue: Catalogue, entry: Entry) -> None:
-    """Before format 3, only the virtual datasets knew the rows of each part."""
+    """Fill in `entry.parts` from the mappings: before format 3, only those knew the rows of each part."""
     numbers = {os.path.basename(part_path("", catalogue, number)): number for number in range(catalogue.mapped)}
     lengths: dict[int, dict[str, int]] = {}
     for path in entry.paths:

@@ -11,11 +11,11 @@ from h5fast._append.exiting import finished_before_exit
 from h5fast._errors import FileBusyError
 from h5fast._h5py import phil
 from h5fast._os.files import StrPath
-from h5fast._read import frames
+from h5fast._read import export
 from h5fast._read.arrays import Numbers
-from h5fast._read.file_rows import Columns, FileRows
+from h5fast._read.file_rows import ByColumn, FileRows
 from h5fast._read.search import Search
-from h5fast._read.source import Extent, Retries, Source
+from h5fast._read.source import Retries, RowMap, Source
 from h5fast._values.refusals import SHORT
 
 T = TypeVar("T")
@@ -31,17 +31,17 @@ def read(path: StrPath, stream: str, columns: Iterable[str] | None = None) -> "R
     """
     source = Source(path, stream, columns)
     try:
-        extent = _patiently(source, source.look)
-        if extent.damage:
-            raise extent.damage
+        row_map = _patiently(source, source.find_rows)
+        if row_map.damage:
+            raise row_map.damage
     except BaseException:
         source.release()
         raise
-    return Rows(source, extent, extent.bounds[0], extent.bounds[-1], owns_files=True)
+    return Rows(source, row_map, row_map.bounds[0], row_map.bounds[-1], owns_files=True)
 
 
 def _patiently(source: Source, work: Callable[..., T], *arguments: Any) -> T:
-    """Do `work`, and again with new looks at the files if a writer got in its way.
+    """Do `work`, and again with new views of the files if a writer got in its way.
 
     h5py's lock guards the source: every read needs that anyway, and a fork never finds it taken.
     """
@@ -61,10 +61,10 @@ def _patiently(source: Source, work: Callable[..., T], *arguments: Any) -> T:
 class Rows:
     """What `read` returns: a sequence of rows. It can be pickled, used after a fork, and shared by threads."""
 
-    def __init__(self, source: Source, extent: Extent, start: int, stop: int, owns_files: bool = False) -> None:
+    def __init__(self, source: Source, row_map: RowMap, start: int, stop: int, owns_files: bool = False) -> None:
         assert source.selection
         self._source: Source | None = source
-        self._extent, self._start, self._stop, self._owns_files = extent, start, stop, owns_files
+        self._map, self._start, self._stop, self._owns_files = row_map, start, stop, owns_files
         self._path, self._name, self._keys = source.path, source.name, list(source.selection.columns)
 
     def __len__(self) -> int:
@@ -78,7 +78,7 @@ class Rows:
     @property
     def first(self) -> int:
         """The number of `rows[0]` in the whole run."""
-        return self._extent.earlier + self._start
+        return self._map.earlier + self._start
 
     def __getitem__(self, index: Any) -> Any:
         """One row for an integer `index`. A batch for a slice, a list of integers or a mask."""
@@ -93,11 +93,11 @@ class Rows:
                     if (recent := source.recent) and recent[0] <= row < recent[1]:
                         found = recent[2](row - recent[0])
                     else:
-                        found = source.row(self._extent, row)
+                        found = source.row(self._map, row)
             except Exception:
                 with phil:
                     source.forget()
-                found = _patiently(source, source.row, self._extent, row)
+                found = _patiently(source, source.row, self._map, row)
         elif isinstance(index, slice):
             rows = self._range(index)
             if rows.step == 1:
@@ -120,17 +120,17 @@ class Rows:
         path = source.selection.path_of(column, source.path, source.name)
 
         def search() -> tuple[int, int]:
-            return Search(source, self._extent, path, self._start, self._stop).between(low, high)
+            return Search(source, self._map, path, self._start, self._stop).between(low, high)
 
-        return Rows(source, self._extent, *_patiently(source, search))
+        return Rows(source, self._map, *_patiently(source, search))
 
     def to_pandas(self) -> Any:
         """All the rows as a `pandas.DataFrame`, in which gaps are nulls."""
-        return frames.to_pandas(self._fields())
+        return export.to_pandas(self._fields())
 
     def to_arrow(self) -> Any:
         """All the rows as a `pyarrow.Table`, in which gaps are nulls."""
-        return frames.to_arrow(self._fields())
+        return export.to_arrow(self._fields())
 
     def close(self) -> None:
         """Release the files. Rows that `between` gave stay usable, and open them again if they need to."""
@@ -146,7 +146,7 @@ class Rows:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Rows, (self._source or self._refuse_closed(), self._extent, self._start, self._stop, True)
+        return Rows, (self._source or self._refuse_closed(), self._map, self._start, self._stop, True)
 
     def __repr__(self) -> str:
         return f"<h5fast.Rows of {self._name!r} in {self._path!r}: {len(self)} from row {self.first} on>"
@@ -184,26 +184,26 @@ class Rows:
                 raise self._out_of_range(row)
         return np.asarray(numbers.astype("i8") % max(1, len(self)))
 
-    # Reads, by the numbers of the extent
+    # Reads, by the row numbers of the `RowMap`
 
     def _rows_in(self, source: Source, place: int) -> FileRows:
-        bounds = self._extent.bounds
-        return source.rows_in(self._extent.parts[place], bounds[place + 1] - bounds[place])
+        bounds = self._map.bounds
+        return source.rows_in(self._map.parts[place], bounds[place + 1] - bounds[place])
 
-    def _read(self, source: Source, start: int, stop: int) -> Columns:
+    def _read(self, source: Source, start: int, stop: int) -> ByColumn:
         if start == stop:
             return source.rows_in(None).read(0, 0)
-        bounds, found = self._extent.bounds, dict[str | None, Any]()
-        for place in range(self._extent.place_of(start), self._extent.place_of(stop - 1) + 1):
+        bounds, found = self._map.bounds, dict[str | None, Any]()
+        for place in range(self._map.place_of(start), self._map.place_of(stop - 1) + 1):
             low, high = max(start, bounds[place]), min(stop, bounds[place + 1])
             piece = self._rows_in(source, place).read(low - bounds[place], high - bounds[place])
             found = _entered(found, stop - start, slice(low - start, high - start), piece)
         return found
 
-    def _take(self, source: Source, rows: Numbers) -> Columns:
+    def _take(self, source: Source, rows: Numbers) -> ByColumn:
         if not len(rows):
             return self._read(source, 0, 0)
-        bounds, found = self._extent.bounds, dict[str | None, Any]()
+        bounds, found = self._map.bounds, dict[str | None, Any]()
         if len(bounds) == 2:
             return self._rows_in(source, 0).take(rows - bounds[0])
         places = np.searchsorted(bounds, rows, "right") - 1
@@ -213,19 +213,19 @@ class Rows:
             found = _entered(found, len(rows), group, self._rows_in(source, place).take(rows[group] - bounds[place]))
         return found
 
-    def _fields(self) -> list[frames.Field]:
+    def _fields(self) -> list[export.Field]:
         source = self._source or self._refuse_closed()
 
-        def fields() -> list[frames.Field]:
+        def fields() -> list[export.Field]:
             batch = self._read(source, self._start, self._stop)
-            model = self._rows_in(source, self._extent.place_of(self._stop - 1)) if self else source.rows_in(None)
+            model = self._rows_in(source, self._map.place_of(self._stop - 1)) if self else source.rows_in(None)
             lone = self._name.rpartition("/")[2]
-            return [field for key in batch for field in frames.fields(key, lone, batch[key], model.columns[key])]
+            return [field for key in batch for field in export.fields(key, lone, batch[key], model.columns[key])]
 
         return _patiently(source, fields)
 
 
-def _entered(batch: Columns, length: int, places: Any, piece: Columns) -> Columns:
+def _entered(batch: ByColumn, length: int, places: Any, piece: ByColumn) -> ByColumn:
     """A batch of `length` rows, with those of one part at `places`. It is empty before the first part."""
     for key, rows in piece.items():
         if len(rows) == length:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from h5fast._read.file_rows import FixedColumn
 from h5fast._read.selection import NoSuchStreamError
-from h5fast._read.source import Extent, Source
+from h5fast._read.source import RowMap, Source
 
 STRETCH = 1024  # so many rows cost about as much to read as one
 GUESSES = 3  # of the part, from the rate at which the values rise; after these, every other step halves
@@ -29,16 +29,16 @@ class Search:
     To open a part costs far more than to read from it, so it guesses the part, and goes around any that are missing.
     """
 
-    def __init__(self, source: Source, extent: Extent, path: str, start: int, stop: int) -> None:
-        self._source, self._extent, self._path, self._start, self._stop = source, extent, path, start, stop
+    def __init__(self, source: Source, row_map: RowMap, path: str, start: int, stop: int) -> None:
+        self._source, self._map, self._path, self._start, self._stop = source, row_map, path, start, stop
         self._rows: list[int] = []
         self._values: list[Any] = []
-        self._missing: dict[int, FileNotFoundError] = {}  # by place in the extent
+        self._missing: dict[int, FileNotFoundError] = {}  # by place in the `RowMap`
         self._dtype: np.dtype[Any] | None = None
 
     def between(self, low: Any, high: Any) -> tuple[int, int]:
         """Where the rows with values from `low` up to `high` start and stop."""
-        places = range(self._extent.place_of(self._start), self._extent.place_of(self._stop - 1) + 1)
+        places = range(self._map.place_of(self._start), self._map.place_of(self._stop - 1) + 1)
         if self._start == self._stop or not any(self._visit(place) for place in reversed(places)):
             self._dtype = self._column(None, 0).read(0, 0).dtype
         assert self._dtype is not None
@@ -48,15 +48,15 @@ class Search:
 
     def _first_from(self, value: Any) -> int:
         """The first row whose value is at least `value`."""
-        extent, steps = self._extent, 0
+        row_map, steps = self._map, 0
         while True:
             after = bisect.bisect_left(self._values, value)
             low = self._rows[after - 1] + 1 if after else self._start
             high = self._rows[after] if after < len(self._rows) else self._stop
             if low == high:
                 return low
-            places = range(extent.place_of(low), extent.place_of(high - 1) + 1)
-            if low > max(self._start, extent.bounds[places[0]]):  # within a part that was visited
+            places = range(row_map.place_of(low), row_map.place_of(high - 1) + 1)
+            if low > max(self._start, row_map.bounds[places[0]]):  # within a part that was visited
                 if high - low <= STRETCH:
                     return low + bisect.bisect_left(self._read(low, high), value)
                 self._read((low + high) // 2, (low + high) // 2 + 1)
@@ -65,7 +65,7 @@ class Search:
                 raise self._missing[places[0]]
             steps += 1
             guess = self._guess(value, after) if steps <= GUESSES or steps % 2 else None
-            aim = (places[0] + places[-1]) // 2 if guess is None else extent.place_of(min(max(guess, low), high - 1))
+            aim = (places[0] + places[-1]) // 2 if guess is None else row_map.place_of(min(max(guess, low), high - 1))
             self._visit(present[min(bisect.bisect_left(present, aim), len(present) - 1)])
 
     def _guess(self, value: Any, after: int) -> int | None:
@@ -79,10 +79,10 @@ class Search:
 
     def _visit(self, place: int) -> bool:
         """Read the first and the last value of a part, unless it is missing."""
-        low, high = max(self._start, self._extent.bounds[place]), min(self._stop, self._extent.bounds[place + 1])
-        if self._extent.parts[place] is not None:
+        low, high = max(self._start, self._map.bounds[place]), min(self._stop, self._map.bounds[place + 1])
+        if self._map.parts[place] is not None:
             try:
-                self._column(self._extent.parts[place], 0)
+                self._column(self._map.parts[place], 0)
             except FileNotFoundError as error:
                 self._missing[place] = error
                 return False
@@ -106,8 +106,8 @@ class Search:
 
     def _read(self, low: int, high: int) -> list[Any]:
         """The values of some rows of one part."""
-        place = self._extent.place_of(low)
-        part, earlier = self._extent.parts[place], self._extent.bounds[place]
+        place = self._map.place_of(low)
+        part, earlier = self._map.parts[place], self._map.bounds[place]
         found = self._column(part, high - earlier).read(low - earlier, high - earlier)
         self._source.rows_in(part).opened.check()
         self._dtype, values = found.dtype, _plain(found).tolist()

@@ -12,7 +12,7 @@ from h5fast._format.entry import Entry, join
 from h5fast._read.identity import SAMPLED
 from h5fast._read.members import extent_of, leads_out
 
-Columns = dict[str | None, str]  # the path of each dataset by its key in a batch; None for a lone one
+ColumnPaths = dict[str | None, str]  # the path of each dataset by its key in a batch; None for a lone one
 
 
 class NoSuchStreamError(KeyError):
@@ -24,12 +24,12 @@ class NoSuchStreamError(KeyError):
 class Selection:
     """`counted` are the datasets with an entry for each row. The shortest tells how many rows are whole."""
 
-    columns: Columns
+    columns: ColumnPaths
     counted: list[str]
     ragged: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as in an Entry
     stream: Entry | None = None  # None in another program's file
     times: "dict[str, np.dtype[Any] | None]" = field(default_factory=dict)  # each `time_dtype`, once it is known
-    others: Columns = field(default_factory=dict)  # the stream's columns, chosen or not
+    others: ColumnPaths = field(default_factory=dict)  # the stream's columns, chosen or not
 
     def path_of(self, key: object, file: str, name: str) -> str:
         """The dataset of a column, which need not be among those chosen. None is a lone dataset's."""
@@ -73,7 +73,7 @@ def _joined_one_by_one(catalogue: Catalogue, name: str) -> list[str]:
     return [key for group, _, key in lone if group == name]
 
 
-def _in_run(file: h5py.File, catalogue: Catalogue, name: str) -> tuple[Entry, Columns]:
+def _in_run(file: h5py.File, catalogue: Catalogue, name: str) -> tuple[Entry, ColumnPaths]:
     """The stream that `name` is or belongs to, and the columns that it stands for."""
     if stream := catalogue.find(file, name):
         return stream, stream.column_paths
@@ -85,7 +85,7 @@ def _in_run(file: h5py.File, catalogue: Catalogue, name: str) -> tuple[Entry, Co
             return _in_run(file, catalogue, known[member])
         keys = member if isinstance(member, h5py.Group) else ()
         linked = {key: known.get(_member(file, join(name, key))) for key in keys if isinstance(key, str)}
-        columns: Columns = {key: path for key, path in linked.items() if path in owners and path != join(name, key)}
+        columns: ColumnPaths = {key: path for key, path in linked.items() if path in owners and path != join(name, key)}
         if len(streams := {owners[path] for path in columns.values()}) == 1:
             return streams.pop(), columns
     names = list(catalogue.streams)
@@ -93,7 +93,7 @@ def _in_run(file: h5py.File, catalogue: Catalogue, name: str) -> tuple[Entry, Co
     raise NoSuchStreamError(f"{file.filename} has no stream {name!r}; its streams are {listed}")
 
 
-def _in_other_file(file: h5py.File, name: str, keys: Sequence[str] | None) -> Columns:
+def _in_other_file(file: h5py.File, name: str, keys: Sequence[str] | None) -> ColumnPaths:
     """A dataset, or those of a group. Unless `keys` names them, those that cannot grow pass for metadata."""
     member = _member(file, name)
     if extent_of(member):
@@ -122,7 +122,7 @@ def _member(file: h5py.File, name: str) -> Any:
     return None if leads_out(file, name) else file.get(name or "/")
 
 
-def _narrowed(columns: Columns, keys: Sequence[str | None] | None, file: str, name: str) -> Columns:
+def _narrowed(columns: ColumnPaths, keys: Sequence[str | None] | None, file: str, name: str) -> ColumnPaths:
     if keys is None:
         return columns
     if unknown := [key for key in keys if key not in columns]:

@@ -14,7 +14,7 @@ from h5fast._format.superblock import find_superblock
 from h5fast._h5py import phil
 from h5fast._os.files import is_at, open_to_read
 from h5fast._os.locks import Lock, busy, give_write_back, has_writer, is_edited, is_live
-from h5fast._read.reading import Reader
+from h5fast._read.reader import Reader
 
 State = Literal["live", "closed", "dead"]
 

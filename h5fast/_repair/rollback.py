@@ -7,7 +7,7 @@ from dataclasses import replace
 from isal.isal_zlib import crc32
 
 from h5fast._core import checksum
-from h5fast._format.checkpoint import Mark, State, Tracked, leaf_crc, read_area
+from h5fast._format.checkpoint import Checkpointed, Mark, Tracked, leaf_crc, read_area
 from h5fast._format.header import Growing, read_growing
 from h5fast._format.index import ChunkEntry, Index
 from h5fast._format.metadata import UNDEFINED, Damage, is_sound
@@ -32,7 +32,7 @@ def roll_back(plan: Plan, superblock: Superblock) -> None:
         _roll_back(plan, tracked, trusted, newest, tips)
 
 
-def _roll_back(plan: Plan, tracked: Tracked, trusted: State, newest: State, tips: list[Mark]) -> None:
+def _roll_back(plan: Plan, tracked: Tracked, trusted: Checkpointed, newest: Checkpointed, tips: list[Mark]) -> None:
     name = tracked.name
     dataset = read_growing(plan, tracked.address, name)
     if dataset.fixed_crc() != tracked.header_crc:
@@ -68,7 +68,7 @@ def _shown_length(dataset: Growing, lengths: list[int]) -> int | None:
     return None
 
 
-def _furthest(plan: Plan, dataset: Growing, name: str, trusted: State, claims: list[Claim]) -> Claim:
+def _furthest(plan: Plan, dataset: Growing, name: str, trusted: Checkpointed, claims: list[Claim]) -> Claim:
     """The longest of `claims` whose CRC matches the stored chunks, or else the `trusted` state."""
     best: Claim = (trusted.mark, trusted.last)
     claims = sorted((claim for claim in claims if claim[0].length > trusted.mark.length), key=lambda c: c[0].length)
@@ -143,7 +143,7 @@ class _Proof:
 
 
 def _restore_index(
-    plan: Plan, dataset: Growing, name: str, trusted: State, length: int, last: ChunkEntry | None
+    plan: Plan, dataset: Growing, name: str, trusted: Checkpointed, length: int, last: ChunkEntry | None
 ) -> None:
     """Rewrite each block that appends since `trusted` may have touched, as it is for `length` rows."""
     index, count, band = Index(plan, dataset, name), dataset.chunks_for(length), dataset.chunk_rows

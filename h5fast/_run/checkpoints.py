@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from h5fast._core import Progress
-from h5fast._format.checkpoint import Area, Mark, State, Tracked, state_at, unpack_marks
+from h5fast._format.checkpoint import Area, Checkpointed, Mark, Tracked, state_at, unpack_marks
 from h5fast._format.file_space import round_end, stop_keeping_free_space
 from h5fast._format.header import read_growing
 from h5fast._format.metadata import Blocks
@@ -46,7 +46,7 @@ class Checkpoints:
         ]
         return self._progress
 
-    def capture(self, fd: int) -> list[State]:
+    def capture(self, fd: int) -> list[Checkpointed]:
         """What the file holds now. No write may be under way."""
         blocks = Blocks(Overlay(fd), self._base)
         for stream, progress in zip(self._area.streams, self._progress, strict=True):
@@ -55,7 +55,7 @@ class Checkpoints:
                     self._states[name] = state_at(blocks, read_growing(blocks, address, name), name, mark)
         return list(self._states.values())
 
-    def write(self, fd: int, states: Sequence[State]) -> None:
+    def write(self, fd: int, states: Sequence[Checkpointed]) -> None:
         """A sync must follow, and succeed, before this is called again."""
         write_at(fd, *self._area.checkpoint(self._number + 1, states))
         self._number += 1

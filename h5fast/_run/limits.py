@@ -27,7 +27,7 @@ class Limits:
         return self.closed_rows + sum(stream.sink.length for stream in streams.values())
 
     def is_over(self, streams: Streams) -> bool:
-        """Whether the clock has left the part's period, forwards or back. A part with no rows takes the present one."""
+        """Whether the clock has left the part's period, forwards or back. An empty part is just given a new period."""
         if not self.seconds or (now := time.time()) // self.seconds == self.began // self.seconds:
             return False
         if not (has_rows := self.rows_in_part(streams) > 0):
@@ -38,7 +38,7 @@ class Limits:
         return self.seconds - time.time() % self.seconds if self.seconds else float("inf")
 
     def is_reached(self, streams: Streams) -> bool:
-        """With other streams the part stays open for their rows, until the first has one more."""
+        """If there are other streams, a full part stays open for them until the counted stream gets another row."""
         is_alone = list(streams) == [self.counted] and not self.closed_rows
         return is_alone and self.rows_in_part(streams) >= (self.rows or sys.maxsize)
 

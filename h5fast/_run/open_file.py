@@ -31,7 +31,7 @@ class OpenFile:
         self._slabs: dict[OpenStream, list[Slab]] = {}
 
     def attach(self, streams: Sequence[OpenStream]) -> None:
-        """Have HDF5 open the file, and lead the sinks of `streams` into it."""
+        """Have HDF5 open the file, and make the sinks of `streams` write to it."""
         with phil:
             try:
                 if streams:

@@ -21,9 +21,9 @@ from h5fast._parts.tree import copy_tree
 from h5fast._parts.virtual import master_image, reads_parts
 from h5fast._read.part_names import refuse_long_name, split_name
 from h5fast._read.parts import part_path
-from h5fast._read.reading import Reader
-from h5fast._read.sources import virtual_names
+from h5fast._read.reader import Reader
 from h5fast._read.state import lock_unless_live, refuse_live, take_over
+from h5fast._read.virtual_sources import virtual_names
 from h5fast._repair.survey import Survey, address_of, survey
 from h5fast._run.limits import Limits
 from h5fast._run.live_file import LiveFile
@@ -204,7 +204,7 @@ def _resume_rolling(request: Request, lock: Lock, found: Survey, undo: ExitStack
     files = Rolling(
         master, _template(last_path if has_last else path, catalogue, streams), request.keep_files, request.finish
     )
-    # The last part must stay as it is if the user's copy of a virtual dataset shows it, or perhaps a copy of the run.
+    # Start a new part if something else may show the last one: a copied virtual dataset, or a link from a copied run.
     if goes_on := has_last and not (is_shared or os.path.islink(last_path) or os.stat(last_path).st_nlink > 1):
         part_lock = undo.enter_context(lock_unless_live(last_path, writer=True))
         master.keep_parts(master.first, master.count - 1)
@@ -242,7 +242,7 @@ def _reopen_part(lock: Lock, request: Request) -> LiveFile:
 def _template(path: str, run: Catalogue, streams: list[OpenStream]) -> bytes:
     """A part with no rows, with the metadata of the file at `path`, and with `streams` and no others."""
     overlay, catalogue = Overlay(), Catalogue("part", run.run)
-    with Reader(path) as reader, reader.look() as model, overlay.open(path, "w") as file:
+    with Reader(path) as reader, reader.view() as model, overlay.open(path, "w") as file:
         old = read_catalogue(model)
         assert old
         columns: dict[str, Column] = {}

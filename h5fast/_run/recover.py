@@ -14,9 +14,9 @@ from h5fast._os.locks import Lock
 from h5fast._parts.inventory import Inventory, examine_parts, refuse_copy
 from h5fast._parts.master import Master
 from h5fast._read.identity import has_identity
-from h5fast._read.reading import Reader
-from h5fast._read.sources import mapped_rows, missing_parts, source_dataset, source_files, sources_of
+from h5fast._read.reader import Reader
 from h5fast._read.state import refuse_live, take_over
+from h5fast._read.virtual_sources import mapped_rows, missing_parts, source_dataset, source_files, sources_of
 from h5fast._repair.plan import damaged
 from h5fast._repair.survey import Survey, survey
 
@@ -115,7 +115,7 @@ def _examine_stitched(path: str, master: Survey) -> list[str]:
         for name, count in rows.items():
             if (held := parts[part].rows.get(name, 0)) < count or (held > count and not identity):
                 raise damaged(path, f"it shows {count} rows of {name!r} in {source}, which holds {held}")
-        with Reader(part) as reader, reader.look() as file:
+        with Reader(part) as reader, reader.view() as file:
             if identity and not has_identity(file, rows, identity):
                 raise damaged(path, f"{source} was replaced or rewritten after it was stitched; stitch the parts again")
     return [part for part, found in parts.items() if found.repairs]

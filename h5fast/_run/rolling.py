@@ -15,7 +15,7 @@ from h5fast._os.files import is_at
 from h5fast._parts.master import Master
 from h5fast._parts.virtual import MANY_PARTS, make_virtual, warn_of_many_parts
 from h5fast._read.parts import stream_in_part
-from h5fast._read.reading import Reader
+from h5fast._read.reader import Reader
 from h5fast._run.edit_guard import guarded
 from h5fast._run.live_file import LiveFile
 from h5fast._run.open_file import OpenFile
@@ -120,7 +120,7 @@ class Rolling(Files):
             in_open_part = self.part and entry.id in self.part.catalogue.entries
             for number in [master.count] if in_open_part else entry.parts[-1:]:
                 with contextlib.suppress(FileNotFoundError):
-                    part = stack.enter_context(stack.enter_context(Reader(master.part_path(number))).look())
+                    part = stack.enter_context(stack.enter_context(Reader(master.part_path(number))).view())
                     home = stream_in_part(part, number, master.path, master.catalogue, entry.id)
                     if home and not entry.replaced:
                         datasets = {path: part[home.path_of[entry.origin(path)]] for path in entry.paths}

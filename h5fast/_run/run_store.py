@@ -37,7 +37,7 @@ class Files:
         raise NotImplementedError
 
     def end(self, part: OpenFile) -> None:
-        """Take back a part that is closed, but still locked. It may have no rows."""
+        """Note that `part` is finished. HDF5 has closed it, but it is still locked. It may have no rows."""
 
     def is_behind(self) -> bool:
         """Whether `update` has anything to do."""
@@ -50,7 +50,7 @@ class Files:
         """Raise if another program has overwritten the list. Called under h5py's lock, and not the mutex."""
 
     def sync(self) -> None:
-        """Bring all but the file that takes rows to the device, and every name."""
+        """Sync the finished files and their folder. The file that takes rows is the store's to sync."""
 
     def finish(self) -> None:
         """Do what comes after the last file is closed. This is tried only once."""

@@ -26,7 +26,7 @@ LEAST_CHUNK_BYTES = 512
 
 
 def checked_streams(streams: Mapping[str, Columns] | None, models: Models) -> list[OpenStream]:
-    """Each has a new identity, until it is found in a file."""
+    """Each gets a new id. `OpenStream.find` replaces that if the file has the stream already."""
     checked: dict[str, OpenStream] = {}
     claims = _Claims()
     for key in () if streams is None else column_names(streams):

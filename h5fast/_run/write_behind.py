@@ -72,7 +72,10 @@ class WriteBehind:
     def _drop_finished(self) -> None:
         self._finished, file = None, self._finished
         if file:
-            with file, contextlib.suppress(OSError):  # whatever had to last is synced already
+            with (
+                file,
+                contextlib.suppress(OSError),
+            ):  # this only frees the page cache; what must survive is synced already
                 device.evict(file.fileno(), 0, os.fstat(file.fileno()).st_size)
 
     def close(self) -> None:

@@ -318,7 +318,7 @@ def test_whichever_write_fails_the_next_flush_saves_everything(tmp_path):
                         assert error.errno == errno.ENOSPC
                         each()
                     if each == step:
-                        with h5fast._read.reading.Reader(path) as reader, reader.look() as committed:
+                        with h5fast._read.reader.Reader(path) as reader, reader.view() as committed:
                             assert np.array_equal(committed["x"], np.arange(length) * length), passing
             if fail_after(-1) >= 0:
                 break
@@ -363,7 +363,7 @@ RASTER = """
 
 def test_a_look_from_another_process_stays_at_one_commit(path):
     """The writer flushes as fast as it can, and each look waits until it has done so again."""
-    from h5fast._read.reading import Reader
+    from h5fast._read.reader import Reader
 
     seen = set()
     with background(RASTER, path), Reader(str(path)) as reader:
@@ -371,7 +371,7 @@ def test_a_look_from_another_process_stays_at_one_commit(path):
         while len(seen) < 20:
             assert time.monotonic() < deadline
             try:
-                with reader.look() as file:
+                with reader.view() as file:
                     n, modified = file.attrs["n"], path.stat().st_mtime_ns
                     while path.stat().st_mtime_ns == modified:
                         pass

@@ -246,7 +246,7 @@ cdef class Backlog:
             return self.give_up(error)
 
     cdef int give_up(self, error) except -1:
-        """The statement is long past, and whoever looks now has no part in it. So the next flush raises."""
+        """HDF5 has refused rows of an earlier statement. The present caller is not to blame, so a flush raises."""
         del self.queue.blocks[:]
         self.block, self.fill, self.room, self.length = None, 0, 0, self.stored_length
         note_failure(self.slab.dataset, error, True)  # also a look, after which no one trusts `length`

@@ -55,7 +55,7 @@ cdef int finish_put_off_work() except -1:
     close_attributes()
     while (i := min(i, len(unwritten)) - 1) >= 0:
         backlog = unwritten[i]
-        if not backlog.writing:  # or else this look is its own, to record a failure
+        if not backlog.writing:  # if it is, its own write has caused this look, to record a failure
             backlog.write_all()
             if i < len(unwritten) and unwritten[i] is backlog:
                 del unwritten[i]

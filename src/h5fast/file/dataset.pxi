@@ -1,7 +1,7 @@
 # The compiled methods of `Dataset`. Each tries in turn: the open block, with no lock; HDF5; and h5py's own method.
 
 cdef enum:
-    READS_BEFORE_ASKING = 4  # whether they need a look
+    READS_BEFORE_ASKING = 4  # after this many, find out whether reading can skip the catch-up
 
 masters_in_use = set()  # see h5fast/_file/masters.py
 
@@ -30,7 +30,7 @@ cdef class DatasetMethods:
     cdef FlushOnRelease flusher
 
     def __dealloc__(self):
-        """This looks, as the end of h5py's id would. That id may never have been made, or a backlog may keep it."""
+        """Catch up, as freeing h5py's id object would. That object may not exist, or a backlog may keep it."""
         if self.bare_id or (self.state is not None and self.state.backlog is not None and self.state.backlog.listed):
             lock()
             if h5.H5Iis_valid(self.bare_id) > 0:
@@ -165,7 +165,7 @@ cdef class DatasetMethods:
                     return None
             if state is not None:
                 state.write_backlog()
-                state.looks_seen = 0  # for its score, this is one
+                state.looks_seen = 0  # a read costs the dataset points, as a look does
             if not self._readonly or self.reads < READS_BEFORE_ASKING:
                 space = h5.H5Dget_space(number)
                 return None if space < 0 else read_numbers(number, space, index, self.read_dtype)
@@ -360,7 +360,7 @@ cdef class DatasetMethods:
     @property
     def dtype(self):
         """Numpy dtype representing the datatype"""
-        if self.state is not None and self.state.number_dtype is not None:  # h5py too knows it after a close
+        if self.state is not None and self.state.number_dtype is not None:  # h5py also answers this for a closed file
             return self.state.number_dtype
         return h5py_dataset.dtype.fget(self)
 

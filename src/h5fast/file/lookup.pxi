@@ -14,7 +14,7 @@ cdef enum:
     FILE_NUMBER_BYTES = 4  # as much of it as every system has
     H5O_INFO_BASIC = 1
     POOL_OBJECTS = 4
-    WRITES_TO_HOLD = 3  # through one object, which its pool may be handing out again; or one through a second
+    WRITES_TO_HOLD = 3  # writes through one object. One through a second object holds the dataset too.
     MOST_POOLS = 4096
     OPEN_DATASET_BYTES = 96 << 10  # about what HDF5 takes for an open dataset, with an empty chunk cache
     MOST_HELD_BYTES = 128 << 20  # for one file

@@ -72,9 +72,9 @@ cdef class DatasetState:
 
     cdef Backlog backlog
     cdef size_t deferring  # the epoch in which the backlog last took rows
-    cdef bint has_no_backlog  # and cannot have one
+    cdef bint has_no_backlog  # true if this dataset can never have one
     cdef int axis, points
-    cdef Py_ssize_t next_row, spent
+    cdef Py_ssize_t next_row, spent  # `spent` on writes at once, counted towards COST_OF_A_BACKLOG
     cdef size_t looks_seen
     cdef bint grown  # since the last assignment
     cdef hsize_t cached_chunks  # a hash of those that the last write touched
@@ -273,7 +273,7 @@ cdef class DatasetState:
         return self.known == epoch and not is_awaited(self)
 
     cdef bint make_backlog(self, dataset, int axis) except -1:
-        """Describing the dataset looks. Returns whether that left it as it was, so that the statement may go on."""
+        """Describing the dataset calls h5py, which is a look. Returns false if the dataset changed meanwhile."""
         global looks
         cdef size_t looks_before = looks
         cdef hsize_t dims[H5S_MAX_RANK]

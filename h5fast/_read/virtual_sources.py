@@ -12,7 +12,7 @@ from h5py import h5g, h5l, h5p, h5s
 
 from h5fast._format.catalogue import PARTS
 from h5fast._os.files import is_present
-from h5fast._read.reading import Reader, naming_errors
+from h5fast._read.reader import Reader, naming_errors
 
 _PART = re.compile(rf"/{PARTS}/[0-9]+(?=/)")
 
@@ -21,7 +21,7 @@ def source_files(path: str) -> list[str]:
     """Every file that the virtual datasets in `path` read, through other masters too."""
     if not is_present(path):
         return []
-    with Reader(path) as reader, reader.look() as file:
+    with Reader(path) as reader, reader.view() as file:
         return sources_of(file, path)
 
 
@@ -31,7 +31,7 @@ def sources_of(file: h5py.File, path: str) -> list[str]:
     pending = list(found)[1:]
     for source in pending:
         if is_present(source):
-            with naming_errors(source), Reader(source) as reader, reader.look() as other:
+            with naming_errors(source), Reader(source) as reader, reader.view() as other:
                 more = [each for each in dict.fromkeys(_sources(other, source)) if each not in found]
             found |= dict.fromkeys(more)
             pending += more
@@ -55,7 +55,7 @@ def mapped_rows(dataset: h5py.Dataset) -> list[tuple[str, Callable[[], int]]]:
 
 
 def mappings_of(dataset: h5py.Dataset) -> list[tuple[str, Callable[[], h5s.SpaceID]]]:
-    """Likewise, with a function that gives the selection in `dataset`."""
+    """As `mapped_rows`, but each function gives the selection in `dataset`."""
     creation, root = dataset.id.get_create_plist(), h5g.open(dataset.id, b"/")
     links = root.links
     found: list[tuple[str, Callable[[], h5s.SpaceID]]] = []

@@ -1,7 +1,7 @@
 """Reads a file in any state, live or dead, without taking a lock or changing a byte.
 
-Each look opens the file anew, so nothing stale is cached. The writer puts down chunks, then the
-index, then the extent; a look reads them in the opposite order, and so sees whole rows only.
+Each view opens the file anew, so nothing stale is cached. The writer puts down chunks, then the
+index, then the extent; a reader takes them in the opposite order, and so sees whole rows only.
 """
 
 import errno
@@ -34,7 +34,7 @@ def naming_errors(path: str) -> Iterator[None]:
 
 
 class Reader:
-    """One file, which stays the same one whatever is renamed over it. `flags` are as of the last look."""
+    """One file, which stays the same one whatever is renamed over it. `flags` are as of the last view."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -44,7 +44,7 @@ class Reader:
         self._mended: tuple[object, Overlay] | None = None
 
     @contextmanager
-    def look(self) -> Iterator[h5py.File]:
+    def view(self) -> Iterator[h5py.File]:
         """The file as it is now; for a dead Recorder's, as `recover` would leave it."""
         overlay = Overlay(self.fd)
         try:
@@ -61,7 +61,7 @@ class Reader:
             raise OSError(errno.EAGAIN, "is being edited", self.path)
         if overlay.is_overwriting and is_edited(self.fd):
             raise self._changing()
-        self.overlay = overlay  # for a caller that reads bytes of the same look
+        self.overlay = overlay  # for a caller that reads bytes of the same view
         try:
             with overlay.open(self.path, "r") as file:
                 yield file
@@ -88,7 +88,7 @@ class Reader:
 
     def catalogue(self) -> Catalogue | None:
         """As it was written: see `load_catalogue`."""
-        with self.look() as file:
+        with self.view() as file:
             return load_catalogue(file)
 
     def catalogue_or_none(self) -> Catalogue | None:

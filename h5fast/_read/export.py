@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from h5fast._read.file_rows import Column, RaggedColumn
+from h5fast._read.file_rows import ColumnReader, RaggedColumn
 from h5fast._values.conventions import stated_missing
 
 
@@ -44,7 +44,7 @@ def _equal(values: NDArray[Any], missing: NDArray[Any]) -> Any:
     return (values == missing) | ((values != values) & (missing != missing))
 
 
-def fields(key: str | None, lone_name: str, rows: NDArray[Any], column: Column) -> list[Field]:
+def fields(key: str | None, lone_name: str, rows: NDArray[Any], column: ColumnReader) -> list[Field]:
     """The columns of a table for one of a batch. A lone dataset of records gives one for each of its fields."""
     missing, name = stated_missing(column.values.dataset), lone_name if key is None else key
     if isinstance(column, RaggedColumn):
