@@ -50,6 +50,8 @@ class Reader:
         try:
             superblock = find_superblock(overlay)
         except Damage as damage:
+            if overlay.is_torn():  # a commit has begun since the overlay was made
+                raise self._changing() from None
             raise OSError(errno.EBADMSG, f"cannot be read: {damage}", self.path) from None
         self.flags, live = superblock.flags, is_live(self.fd)
         # A writer in SWMR mode does not keep the end of the file up to date, and clears the flags during an edit.

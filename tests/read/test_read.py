@@ -11,11 +11,14 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from repair.images import JOURNAL_MARK
 from support import ROOT, background, python, same
 from writers import BY_HAND, LIVE, ROLLING, X, record
 
 import h5fast
 from h5fast import Column, Recorder, follow, read
+from h5fast._format.superblock import find_superblock
+from h5fast._read.reader import Reader
 
 QUICK = {**BY_HAND, "sync_interval": None}
 TABLE = {
@@ -322,6 +325,19 @@ def test_a_live_or_killed_file_shows_one_commit(path, libver):
                 turns |= {turn_of(rows[::-1]), turn_of(rows[:]), turn_of(held[::-1]), turn_of(held[5])}
     with read(path, "/") as rows:
         assert turn_of(rows[:]) >= max(turns) and min(turns) > 0
+
+
+def test_a_commit_that_begins_as_a_view_is_opened_is_not_taken_for_damage(path, monkeypatch):
+    def mark_first(overlay):
+        with open(path, "r+b") as raw:
+            raw.seek(8), raw.write(JOURNAL_MARK)
+        return find_superblock(overlay)
+
+    with h5py.File(path, "w") as file:
+        file["x"] = [1]
+    monkeypatch.setattr("h5fast._read.reader.find_superblock", mark_first)
+    with Reader(str(path)) as reader, pytest.raises(BlockingIOError), reader.view():
+        pass
 
 
 def test_a_file_that_changes_after_it_was_opened(path, tmp_path):

@@ -89,9 +89,9 @@ class System(ABC):
     def copy_mode(self, path: str, fd: int) -> None:
         """Give `fd` the permissions of `path`, if that exists and the file system has such things."""
 
+    @abstractmethod
     def set_write_bits(self, file: int | str, bits: int) -> int:
-        """Set who may write to a file, and return who might. Not needed where open files keep writers out."""
-        return 0o222
+        """Set who may write to a file, and return who might before."""
 
     def has_readers(self, fd: int) -> bool:
         """False only if HDF5's own lock shows that no program has the file open."""

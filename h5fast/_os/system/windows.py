@@ -108,6 +108,12 @@ class Windows(System):
         except OSError:
             return True
 
+    def set_write_bits(self, file: int | str, bits: int) -> int:
+        """Open files keep writers out here. But a run that was killed on another system arrives read-only."""
+        if bits and isinstance(file, str):
+            os.chmod(file, 0o666)
+        return 0o222
+
     def sync(self, fd: int) -> None:
         held = self._locks_of(fd)
         win32.flush(_handle(held.flusher.fileno() if held else fd))
