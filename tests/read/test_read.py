@@ -308,6 +308,9 @@ FILE_WRITER = """
             file.flush()
             if turn == 1:
                 print(flush=True)
+                start = time.monotonic()
+            if turn % 10 == 0 and time.monotonic() > start + 3:  # a slow reader, as under Wine, would never finish
+                time.sleep(0.2)
 """
 
 
