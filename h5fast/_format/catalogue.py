@@ -190,7 +190,8 @@ def is_own(name: str) -> bool:
 def own_attributes(file: h5py.File, most: int | None = None) -> dict[str, bytes]:
     """The attributes that hold the log, or only the first few."""
     names = itertools.islice(itertools.chain([ATTRIBUTE], (f"{ATTRIBUTE}.{n}" for n in itertools.count(1))), most)
-    return {name: _read_attribute(file, name) for name in itertools.takewhile(file.attrs.__contains__, names)}
+    present = itertools.takewhile(lambda name: h5a.exists(file.id, name.encode()), names)
+    return {name: _read_attribute(file, name) for name in present}
 
 
 def restore_attributes(file: h5py.File, attributes: Mapping[str, bytes]) -> None:

@@ -1,6 +1,7 @@
 """A stream that is to take rows: made, or looked for, in each file of a run."""
 
 import copy
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -86,8 +87,10 @@ class OpenStream:
 
     def create(self, file: h5py.File) -> None:
         """Make the datasets of `home`."""
+        group_at = functools.cache(file.require_group)  # h5py would look the group up again for each dataset
         for path, column in zip(self.paths, self.columns.values(), strict=True):
-            create(file, path, column)
+            group, _, name = path.rpartition("/")
+            create(group_at(group) if group else file, name, column)
 
     def stamp(self, file: h5py.File) -> None:
         """Call this last, for each file that is to take the stream's rows."""
