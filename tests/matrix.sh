@@ -116,8 +116,9 @@ for target in "$@"; do
         CFLAGS="$flags -g -fno-omit-frame-pointer" LDFLAGS=$flags install --no-cache-dir "${packages[@]}"
         nm --dynamic "$work"/env/lib/*/site-packages/h5fast/_core.*.so | grep __asan_report >/dev/null
         # The interpreter frees little at exit, so tests/stress/test_leaks.py looks for leaks instead.
+        # Some tests crash HDF5 on purpose, and must see the plain signal.
         LD_PRELOAD="$(cc -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" PYTHONMALLOC=malloc \
-            ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 suite --timeout 900 "${tests[@]}"
+            ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:handle_segv=0 suite --timeout 900 "${tests[@]}"
         ;;
     *)
         echo "unknown target: $target" >&2

@@ -13,6 +13,8 @@ from h5fast._os.system import system
 # The code that h5fast uses, which under `make macos` is not that of the machine.
 WINDOWS, MACOS, LINUX = (type(system).__name__ == name for name in ("Windows", "MacOS", "Linux"))
 
+SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")  # AddressSanitizer has a malloc that holds freed memory back
+
 
 def _needs(present, reason):
     return pytest.mark.skipif(not present, reason=reason)

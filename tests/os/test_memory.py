@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from systems import resident
+from systems import SANITIZED, resident
 
 
 @pytest.mark.sliced(6)
@@ -21,4 +21,4 @@ def test_memory_does_not_grow_with_the_run(run, path):
     """
     growth = int(run(code).stdout)
     parts = len(os.listdir(path.parent)) - 1  # HDF5 1.10 needs this much for each as it writes a master
-    assert growth < 16e6 + 0.25e6 * parts or "asan" in os.environ.get("LD_PRELOAD", "")
+    assert growth < 16e6 + 0.25e6 * parts or SANITIZED

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from support import python, same
-from systems import PROC
+from systems import PROC, SANITIZED
 from writers import ROLLING, record
 
 from h5fast import Column, Recorder, follow
@@ -184,7 +184,7 @@ def test_tiny_chunks_take_little_memory(file, path, shape, chunks):
         np.save(sys.argv[1] + ".npy", np.concatenate(list(h5fast.follow(sys.argv[1], "x", start=1))))
         print((peak() - before) // 1024)
     """
-    assert int(python(code, path).stdout) < 50
+    assert int(python(code, path).stdout) < 50 or SANITIZED
     same(np.load(f"{path}.npy"), rows[1:])
 
 

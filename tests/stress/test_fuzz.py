@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from repair.images import PAGE, before_each_journal_ends, blocks_of, journal_entries, reseal_journal
 from support import python
-from systems import WINDOWS
+from systems import SANITIZED, WINDOWS
 
 import h5fast
 from h5fast._core import checksum
@@ -47,7 +47,7 @@ def mutated(image, blocks, dice):
 
 def limit_memory():
     tracemalloc.start()
-    if not WINDOWS and "asan" not in os.environ.get("LD_PRELOAD", ""):  # which maps terabytes
+    if not WINDOWS and not SANITIZED:  # AddressSanitizer maps terabytes
         import resource
 
         resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))

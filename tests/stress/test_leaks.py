@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import pytest
 import systems
+from systems import SANITIZED
 
 import h5fast
 
@@ -27,8 +28,7 @@ class MallocCounts(ctypes.Structure):
     )
 
 
-# Only glibc counts its bytes exactly. AddressSanitizer has a malloc of its own, which holds freed memory back.
-SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
+# Only glibc counts its bytes exactly.
 mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None) if sys.platform == "linux" and not SANITIZED else None
 
 
@@ -69,6 +69,7 @@ def test_a_planted_leak_is_found(size, count):
         assert_flat(functools.partial(ctypes.CDLL(None).malloc, size), count)
 
 
+@pytest.mark.skipif(not sys.getallocatedblocks(), reason="with PYTHONMALLOC=malloc, Python counts no blocks")
 def test_a_planted_leak_of_objects_is_found():
     kept = []
     with pytest.raises(pytest.fail.Exception, match="blocks"):
