@@ -113,6 +113,8 @@ class Draft(Lock):
             write_at(self.fd, os.fstat(self.fd).st_size, fingerprint(self.target))
             system.admit_readers(self.fd)
             durability.sync(self.fd, self.target)
+        # The version before may have left `place` just now. If a power cut undid only that, this would overwrite it.
+        durability.sync_name(place)
         move_over(self.path, place)
         if may_park:  # from here on, the parked version counts as the file
             self.path, self.parked = self.target, True
