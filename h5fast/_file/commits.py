@@ -160,6 +160,7 @@ class CommittingFile(h5py.File):
                 commits.commit(exact=True)
             _H5PY_CLOSE(self)
             commits.stays_open()
+            timer.remove_if_closed(commits)
 
     @property
     def swmr_mode(self) -> bool:

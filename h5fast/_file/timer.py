@@ -52,7 +52,7 @@ class Schedule:
 
 
 class _Timer:
-    """Its members change only under h5py's lock."""
+    """Its members change only under h5py's lock, except where `_run` says why."""
 
     def __init__(self) -> None:
         self.schedules: dict[int, Schedule] = {}  # by descriptor, so that files which were never closed do not pile up
@@ -83,12 +83,20 @@ class _Timer:
                 raise
             self._is_started = True
 
+    def remove_if_closed(self, commits: Commits) -> None:
+        """The thread would find that out too, but only by taking h5py's lock."""
+        if not commits.is_open and (schedule := self.schedules.get(commits.fd)) and not schedule.commits.is_open:
+            forget_growth(self.schedules.pop(commits.fd).commits)
+
     def _run(self, running: _thread.LockType) -> None:
         try:
             idle_since = time.monotonic()
             while True:
                 with contextlib.suppress(Empty):
                     self._wake.get(timeout=max(0, min(self._wakes_at - time.monotonic(), IDLE_SECONDS)))
+                self._wakes_at = math.inf  # first, so that a file which is added from here on wakes the thread again
+                if not (self.schedules or self._has_ended or time.monotonic() - idle_since >= IDLE_SECONDS):
+                    continue
                 with phil:
                     due = math.inf if self._has_ended else self._commit_those_due()
                     idle_since = time.monotonic() if due < math.inf else idle_since

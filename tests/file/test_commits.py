@@ -241,6 +241,18 @@ def test_a_forked_child_cannot_harm_the_file(path, ending):
     same(read(path), np.arange(2 * 10**5))
 
 
+def test_the_timer_leaves_h5pys_lock_alone_once_all_files_are_closed(path):
+    code = """
+        import linecache
+        h5fast.File(sys.argv[1], "w", flush_interval=0.05).close()
+        with h5py._objects.phil:
+            time.sleep(0.2)
+            (timer,) = [frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident()]
+            print(linecache.getline(timer.f_code.co_filename, timer.f_lineno))
+    """
+    assert "_wake.get" in python(code, path).stdout
+
+
 @systems.FORK
 def test_a_forked_child_commits_its_own_files(path):
     code = f"""
@@ -248,10 +260,11 @@ def test_a_forked_child_commits_its_own_files(path):
         if not os.fork():
             own = h5fast.File(sys.argv[1], "w", flush_interval=0.001)
             own["x"] = [1]
-            while os.path.getsize(sys.argv[1]) < 10**5:
+            while True:
                 time.sleep(0.001)
-            with h5py._objects.phil:
-                {KILL}
+                with h5py._objects.phil, h5fast._read.reader.Reader(sys.argv[1]) as reader, reader.view() as committed:
+                    if "x" in committed:
+                        {KILL}
         os.wait()
     """
     python(code, path)
@@ -341,9 +354,9 @@ def test_one_transaction_of_any_size_takes_bounded_memory(path):
             with open(sys.argv[1], "rb") as raw:
                 raw.seek(2**26)
                 assert not any(raw.read(1000))
-        assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 64 * 1024
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
     """
-    python(code, path)
+    assert int(python(code, path).stdout) < 64 * 1024 or systems.SANITIZED
     with h5py.File(path) as file:
         same(file["x"][:, ::4099], np.arange(192)[:, None].repeat(256, 1))
     assert os.listdir(path.parent) == [path.name]
