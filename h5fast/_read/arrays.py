@@ -132,8 +132,9 @@ class _Locator:
         index = Index(blocks, growing, self._dataset.name)
         return index if all(map(is_sound, [index.head, *growing.header.blocks.values()])) else None
 
-    def locate(self, chunk: int) -> None:
-        self.addresses[chunk] = -1
+    def locate(self, first: int, stop: int) -> None:
+        """Enter the chunks from `first` to `stop`, and any others that the same blocks of the index hold."""
+        self.addresses[first:stop] = -1
         with contextlib.suppress(Damage):
             if self._dataset.chunks is None:
                 if self._dataset.id.get_storage_size() == self._chunk_bytes:
@@ -141,9 +142,11 @@ class _Locator:
             elif not (index := self._index):
                 self.addresses[:] = -1
             else:
-                nodes = list(index.nodes(chunk, chunk + 1))
-                if nodes and (entries := nodes[-1].entries) and all(is_sound(node.data) for node in nodes):
-                    self._enter(entries.first, index.places(nodes[-1], len(self.addresses))[0], index.blocks.base)
+                for node in index.nodes(first, stop):
+                    if not is_sound(node.data):
+                        break
+                    if node.entries and first < node.entries.first + node.entries.count:
+                        self._enter(node.entries.first, index.places(node, len(self.addresses))[0], index.blocks.base)
 
     def _enter(self, first: int, found: NDArray[np.uint64], base: int) -> None:
         is_in_file = found <= np.uint64(max(0, self._overlay.size - base - self._chunk_bytes))

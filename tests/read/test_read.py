@@ -287,6 +287,18 @@ def test_an_index_of_chunks_with_pages(path):
         assert [rows[row] for row in range(0, 140_000, 499)] == [*range(0, 140_000, 499)]
 
 
+@pytest.mark.parametrize("start", [0, 3, 250, 131_000])
+def test_a_long_slice_spans_the_levels_and_the_holes_of_an_index(path, start):
+    expected = np.full(140_000, -1, "i4")
+    with h5py.File(path, "w", libver="latest") as file:
+        dataset = file.create_dataset("x", expected.shape, "i4", chunks=(1,), maxshape=(None,), fillvalue=-1)
+        for low, high in [(135_000, 139_000), (0, 600), (5000, 5001), (130_000, 132_000)]:
+            dataset[low:high] = expected[low:high] = np.arange(low, high)
+    with read(path, "x") as rows:
+        same(rows[start:], expected[start:])
+        same(rows[:700], expected[:700])
+
+
 def test_a_virtual_dataset_of_another_writer_and_a_file_that_h5py_is_writing(path):
     with h5py.File(path, "w", libver="latest") as file:
         layout = h5py.VirtualLayout((3,), "i4")

@@ -15,8 +15,8 @@ cdef class Gatherer:
     """Reads rows of a dataset of fixed-size values, whose chunks each hold `chunk_rows` whole rows.
 
     H5Dread costs several times the system call that it makes. So rows that are stored as they are wanted come straight
-    from `overlay`. For those, `locate(chunk)` fills in that chunk's place in `addresses`, or -1 to leave it to HDF5.
-    Callers hold h5py's lock, which also guards the overlay.
+    from `overlay`. For those, `locate(first, stop)` fills in the places of that range of chunks in `addresses`, or -1
+    to leave one to HDF5. Callers hold h5py's lock, which also guards the overlay.
     """
 
     cdef object dataset, memory_type, file_space, memory_space, locate
@@ -82,10 +82,10 @@ cdef class Gatherer:
             raise IndexError(f"expected rows from 0 to {self.length}, got {start} to {stop}")
         self.reads += (stop - start) // self.chunk_rows // 4  # each further chunk costs HDF5 part of a call
         while start < stop:
-            at = self.address_of(start)
+            at = self.address_of(start, stop)
             end = min(stop, start - start % self.chunk_rows + self.chunk_rows)
             if at > 0:
-                while end < stop and self.address_of(end) == at + (end - start) * self.row_bytes:
+                while end < stop and self.address_of(end, stop) == at + (end - start) * self.row_bytes:
                     end = min(stop, end + self.chunk_rows)
                 self.read_bytes(at, (end - start) * self.row_bytes, out)
             else:
@@ -95,13 +95,13 @@ cdef class Gatherer:
             start = end
         return 0
 
-    cdef int64_t address_of(self, int64_t row) except -1:
-        """0 if HDF5 has to read it."""
+    cdef int64_t address_of(self, int64_t row, int64_t stop) except -1:
+        """0 if HDF5 has to read it. The rows up to `stop` are wanted next, and are located in the same pass."""
         cdef int64_t chunk = row // self.chunk_rows
         if self.locate is None:
             return 0
         if self.addresses[chunk] == NOT_LOCATED and self.reads >= READS_BEFORE_LOCATING:
-            self.locate(chunk)
+            self.locate(chunk, (stop - 1) // self.chunk_rows + 1)
         return self.addresses[chunk] + row % self.chunk_rows * self.row_bytes if self.addresses[chunk] > 0 else 0
 
     cdef int read_bytes(self, int64_t at, int64_t size, char* out) except -1:
