@@ -31,6 +31,7 @@ PERMISSIONS = _needs(not WINDOWS, "Windows has no mode bits")
 SHELL = _needs(not WINDOWS, "Windows has no POSIX shell")
 SPECIAL_FILES = _needs(not WINDOWS, "Windows has no FIFOs or devices in its folders")
 SEES_WRITERS = _needs(not MACOS, "macOS cannot tell whether another process has a file open to write")
+SPARSE_ALLOCATION = _needs(not MACOS, "macOS cannot allocate ahead in a file with holes")
 CLUSTER = _needs("WINELOADER" not in os.environ, "distributed never ends the calibration of its clock under Wine")
 BLOSC_LIBRARY = _needs(not WINDOWS, "hdf5plugin's build for Windows does not export Blosc's compressor")
 

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import systems
 from support import preloading, python, read, same
 from writers import record
 
@@ -51,6 +52,23 @@ def test_what_a_failed_reservation_took_is_given_back(path, refusing, opener):
     """
     python(code, path, env=refusing)
     assert path.stat().st_blocks * 512 < 1e6 and len(read(path)) == 0
+
+
+@systems.SPARSE_ALLOCATION
+@pytest.mark.parametrize("quota", [10**9, 20 * 10**6])
+def test_a_crash_safe_file_takes_space_ahead_but_not_the_last_of_a_quota(path, refusing, quota):
+    code = f"""
+        with h5fast.File(sys.argv[1], "w") as file:
+            x = file.create_dataset("x", (8, 2**21), "u1", chunks=(1, 2**21))
+            for i in range(8):
+                x[i] = i
+                file.flush()
+            ahead = os.stat(sys.argv[1]).st_blocks * 512 - 2**24
+            assert ahead > 2**21 if {quota} == 10**9 else ahead < 2**20, ahead
+    """
+    python(code, path, env={**refusing, "QUOTA": str(quota)})
+    assert path.stat().st_blocks * 512 < 2**24 + 2**17
+    same(read(path)[:, -1], range(8))
 
 
 def test_a_file_system_that_cannot_reserve(path, refusing):

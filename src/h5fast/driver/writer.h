@@ -78,6 +78,16 @@ static int wipe_tail(Writer *writer, int64_t trailer_at, int64_t stop) {
     return error ? error : write_zeros(fd, writer->ring_low, LESSER(writer->ring_high, stop));
 }
 
+/* Large writes go faster into space that the disk has allocated. This takes it for a file that will grow to `length`, and
+ * a little more for the journal of an exact commit. It must not take the last of a disk or a quota, which a commit needs. */
+static void allocate_ahead(Writer *writer, int64_t length) {
+    int64_t now = writer->trailer.at + TRAILER_BYTES;
+    int fd = writer->start.image.fd;
+    if (length - now < os_free_bytes(fd) / 8 && length <= os_size_limit() - TAIL_BYTES &&
+        os_allocate(fd, now, length + TAIL_BYTES))
+        os_truncate(fd, now); /* a call that fails keeps what it got */
+}
+
 /* Makes sure that the file has a tail whose ring starts after `end`. `hint` is the size of a typical write. */
 static int make_room(Writer *writer, int64_t end, int64_t hint) {
     Superblock block = writer->committed;
@@ -90,6 +100,9 @@ static int make_room(Writer *writer, int64_t end, int64_t hint) {
     length += LESSER(GREATER(LEAST_ROOM, GREATER(end / 16, 4 * hint)), MOST_ROOM);
     length = GREATER(length, old_trailer + TRAILER_BYTES + TRAILER_BYTES);
     length += (writer->end_multiple - (length - block.at) % writer->end_multiple) % writer->end_multiple;
+    /* A write that skips ahead may be one of few in a sparse file. */
+    if (old_trailer && hint >= LARGE_BYTES && end - hint < writer->start.image.size + LARGE_BYTES)
+        allocate_ahead(writer, length);
     /* HDF5 refuses a file that is shorter than its recorded end, so the size comes first. */
     error = set_end(&block, length) ? os_resize(fd, length) : EFBIG;
     if (error) return writer->has_no_room = true, error;
