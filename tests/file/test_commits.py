@@ -51,6 +51,21 @@ def test_only_a_flush_commits_without_an_interval(path, libver):
     assert on_disk(path) == {"y": [7, 7]}
 
 
+def test_an_appender_that_reuses_the_end_of_the_file_leaves_the_last_commit_alone(path):
+    rows = np.arange(1, 2**21 + 1, dtype="i4").reshape(-1, 2**13)  # in chunks of medium size, which get zeros ahead
+    with h5fast.File(path, "w", flush_interval=None) as file:
+        x = file.create_dataset("x", (0, 2**13), "i4", maxshape=(None, 2**13), chunks=(1, 2**13))
+        file["old"] = rows[:64]
+        file.flush()
+        del file["old"]
+        with h5fast.Appender(x) as appender:
+            for row in rows:
+                appender.append(row)
+            assert len(x) > 128
+            assert on_disk(path) == {"x": [], "old": rows[:64].tolist()}
+    same(read(path), rows)
+
+
 def test_the_timer_commits_while_the_program_sleeps(path):
     with h5fast.File(path, "w", flush_interval=0.01) as file:
         file["x"] = [1]

@@ -77,6 +77,7 @@ cdef extern from "driver/driver.h" nogil:
     int read_snapshot(Snapshot*, int64_t at, char* out, int64_t size)
     bint is_torn(Snapshot*)
     int sync_descriptor(void*) noexcept
+    bint is_spare(const Writer*, int64_t at, int64_t size)
     int retry_writes(Writer*)
     bint should_pass(const Writer*, int64_t size, int64_t item)
     void begin_passing(Writer*, int64_t item)

@@ -120,6 +120,12 @@ static bool may_use_tail(const Writer *writer) {
     return writer->committed.size && !writer->is_replacing && !writer->needs_exact && !writer->is_marked;
 }
 
+/* Whether a range lies in the tail's room to grow, where the file has zeros that nothing uses. */
+static bool is_spare(const Writer *writer, int64_t at, int64_t size) {
+    return may_use_tail(writer) && !writer->error && at >= GREATER(writer->committed_end, writer->start.image.size) &&
+           at + size <= writer->trailer.at - RING_BYTES;
+}
+
 /* ---- Writes ---- */
 
 static int write_through(Writer *writer, int64_t at, const char *bytes, int64_t size) {

@@ -1,6 +1,6 @@
 # Makes sure of disk space before HDF5 writes. Once one of its writes has failed, HDF5 crashes.
 #
-# In a crash-safe file it never sees one fail. The driver alone may change such a file, so nothing is reserved there.
+# In a crash-safe file it never sees one fail. The driver alone sets such a file's size, so nothing is reserved here.
 
 cdef enum:
     SLACK = 64 << 10  # for the metadata that a flush or a close may add
@@ -76,7 +76,10 @@ cdef class Space:
         than this aligned write and the chunk's together. `release` cuts off what is left over.
         """
         cdef int64_t at = max(self.prefaulted, (end + FOLIO - 1) // FOLIO * FOLIO)
-        while self.prefaults and at < end + more and at + FOLIO <= self.reserved:
+        cdef Adopted* entry = writer_at(self.fd)
+        while self.prefaults and at < end + more:
+            if not (is_spare(&entry.writer, at, FOLIO) if entry else at + FOLIO <= self.reserved):
+                break
             at = self.prefaulted = at + FOLIO
             os_write_at(self.fd, zeros, FOLIO, at - FOLIO)  # only a hint, so it may fail
 
