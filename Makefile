@@ -37,7 +37,7 @@ soak: $(TEST_TOOLS)
 	$(BIN)/python tests/stress/killing.py
 	cd tests && ../$(BIN)/python -m stress.crashes
 	H5FAST_KILL_EVERY=1 $(BIN)/python -m pytest -n 2 --timeout 0 tests/stress/test_kills.py -k each_change
-	H5FAST_LEAK_CALLS=1000000 $(BIN)/python -m pytest -n 2 tests/stress/test_leaks.py
+	H5FAST_LEAK_CALLS=1000000 $(BIN)/python -m pytest -n 2 --timeout 0 tests/stress/test_leaks.py
 
 # The real cuts mount a scratch file system, and so need root.
 cuts: $(TEST_TOOLS)

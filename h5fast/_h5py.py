@@ -28,6 +28,7 @@ DimensionProxy = _find("_hl.dims", "DimensionProxy")
 # Where releases differ in what the drop-in must do as they do.
 DELETES_FIRST: bool = h5py.version.version_tuple >= (3, 9)  # an attribute's old value, before it writes the new one
 SIZE_IS_AN_INT: bool = h5py.version.version_tuple >= (3, 9)  # `Dataset.size`, and not one of numpy's
+ASTYPE_IS_A_CONTEXT: bool = h5py.version.version_tuple < (3, 9)  # in which `Dataset._local` has the dtype to read
 GROUPS_TRACK_TIMES: bool = h5py.version.version_tuple < (3, 15)
 
 # Members that are used where they are. `_file/dataset.py` also makes those that h5py's constructors would.

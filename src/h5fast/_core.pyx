@@ -38,7 +38,7 @@ from h5py import h5d, h5g, h5i, h5p, h5s, h5t, h5z
 from isal import isal_zlib
 
 from h5fast._errors import BufferFullError, DatasetFullError
-from h5fast._h5py import DELETES_FIRST, GROUPS_TRACK_TIMES, LIBRARY, SIZE_IS_AN_INT, phil
+from h5fast._h5py import ASTYPE_IS_A_CONTEXT, DELETES_FIRST, GROUPS_TRACK_TIMES, LIBRARY, SIZE_IS_AN_INT, phil
 from h5fast._values.chunk import Chunk, payloads, unfiltered_rows
 
 cnp.import_array()

@@ -121,6 +121,38 @@ def test_a_closed_file_is_the_one_that_h5py_writes(tmp_path, options):
     assert (tmp_path / "ours.h5").read_bytes() == (tmp_path / "plain.h5").read_bytes()
 
 
+@pytest.mark.parametrize("ending", [f"file.flush(); {KILL}", f"file.close(); {KILL}", f"del file, x; {KILL}"])
+def test_chunks_of_a_filter_that_is_not_installed_are_committed(path, ending):
+    code = f"""
+        file = h5fast.File(sys.argv[1], "w", flush_interval=None)
+        x = file.create_dataset("x", (4,), "u1", chunks=(4,), compression=256, allow_unknown_filter=True)
+        x.id.write_direct_chunk((0,), b"packed")
+        {ending}
+    """
+    python(code, path, status=systems.KILLED)
+    with h5py.File(path) as file:
+        assert file["x"].id.read_direct_chunk((0,)) == (0, b"packed")
+
+
+def test_a_flush_in_which_a_filter_fails_commits_nothing(path):
+    code = f"""
+        file = h5fast.File(sys.argv[1], "w", flush_interval=None)
+        creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        creation.set_chunk((4096,))
+        creation.set_filter(h5py.h5z.FILTER_LZF, h5py.h5z.FLAG_MANDATORY)  # it fails on what it cannot make smaller
+        x = h5py.h5d.create(file.id, b"x", h5py.h5t.NATIVE_UINT8, h5py.h5s.create_simple((4096,)), creation)
+        file.flush()
+        x.write(h5py.h5s.ALL, h5py.h5s.ALL, np.random.default_rng(0).integers(0, 256, 4096, "u1"))
+        file["done"] = 1
+        try:
+            file.flush()
+        except OSError:
+            {KILL}
+    """
+    python(code, path, status=systems.KILLED)
+    assert list(on_disk(path)) == ["x"]
+
+
 def test_a_user_block_is_left_alone(path):
     with h5fast.File(path, "w", userblock_size=512) as file:
         file["x"] = [1]

@@ -176,3 +176,13 @@ def test_a_refused_row_leaves_no_zero_row(file, size_limit):
         dataset.append(2)
     size_limit(None)
     assert caught.value.errno == errno.EFBIG and dataset[()].tolist() == [1]
+
+
+@pytest.mark.skipif(h5py.version.version_tuple >= (3, 9), reason="h5py has removed this form")
+@pytest.mark.filterwarnings("ignore:Using astype")
+def test_astype_as_a_context_converts_what_is_read(path):
+    with h5fast.File(path, "w") as file:
+        dataset = file.create_dataset("x", data=np.arange(3, dtype="i2"))
+        with dataset.astype("f8"):
+            assert dataset[...].dtype == dataset[1].dtype == "f8"
+        assert dataset[...].dtype == "i2"

@@ -139,7 +139,8 @@ def test_a_column_that_passes_for_metadata_is_named(path, tmp_path, recwarn, lab
             file["images"], file["mask"] = np.ones((image_rows, 2)), np.ones(5)
     stitch(path, parts)
     assert (len(read(path, "label")), len(read(path, "images"))) == (sum(labels), images[0])
-    assert [("['images']" in str(each.message), each.filename) for each in recwarn] == [(True, __file__)] * warns
+    caught = [each for each in recwarn if each.category is not DeprecationWarning]  # h5py 3.8 gets some from numpy
+    assert [("['images']" in str(each.message), each.filename) for each in caught] == [(True, __file__)] * warns
 
 
 def test_a_column_that_the_first_part_lacks_is_named(path, tmp_path):

@@ -66,7 +66,7 @@ def test_the_same_meaning_in_another_form(path, tmp_path, first, second):
 def test_a_meaning_that_may_differ_gets_one_warning(path, tmp_path, first, others):
     with pytest.warns(RuntimeWarning, match=rf"part1\.h5: expected {min(first | others)}") as caught:
         stitch(path, parts_with(tmp_path, first, others, others))
-    assert [each.filename for each in caught] == [__file__] and len(read(path)) == 6
+    assert [each.filename for each in caught if each.category is RuntimeWarning] == [__file__] and len(read(path)) == 6
 
 
 def test_times_of_one_unit_are_joined_and_of_two_refused(path, tmp_path):

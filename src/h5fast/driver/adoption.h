@@ -142,7 +142,7 @@ static int flush_adopted(void *file, Id transfer, unsigned char closing) {
     if (!entry) return hdf5.sec2_later.flush ? hdf5.sec2_later.flush(file, transfer, closing) : 0;
     if (entry->in_full_flush && entry->is_armed && !entry->is_inherited) {
         /* HDF5 goes on with a flush after a step of it has failed, and then what it has written is not whole. */
-        bool is_whole = hdf5.H5Eget_num(0) == 0;
+        bool is_whole = !has_step_failed();
         if (closing) entry->closes_whole = is_whole; /* it writes its last metadata after this */
         else error = is_whole ? commit_adopted(entry, entry->next_commit == IN_TAIL ? IN_TAIL : EXACT) : EIO;
     }

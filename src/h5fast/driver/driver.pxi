@@ -58,7 +58,7 @@ cdef extern from "driver/driver.h" nogil:
         void* H5FDregister
         void* H5Pget_driver_info
         void* H5Pset_driver
-        void* H5Eget_num
+        void* H5Ewalk2
         void* H5Epush2
         void* H5E_ERR_CLS_g
         void* H5E_IO_g
@@ -116,7 +116,7 @@ def find_driver_interface(version=h5py.version.hdf5_version_tuple):
     bind(&hdf5.H5FDregister, "H5FDregister")
     bind(&hdf5.H5Pget_driver_info, "H5Pget_driver_info")
     bind(&hdf5.H5Pset_driver, "H5Pset_driver")
-    bind(&hdf5.H5Eget_num, "H5Eget_num")
+    bind(&hdf5.H5Ewalk2, "H5Ewalk2")
     bind(&hdf5.H5Epush2, "H5Epush2")
     bind(&hdf5.H5E_ERR_CLS_g, "H5E_ERR_CLS_g")
     bind(&hdf5.H5E_IO_g, "H5E_IO_g")

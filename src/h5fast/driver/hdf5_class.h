@@ -58,6 +58,12 @@ typedef union {
 
 #define MEMBER(driver, name) (*(hdf5.is_since_114 ? &(driver)->since_114.name : &(driver)->old.name))
 
+typedef struct { /* H5E_error2_t */
+    Id library, major, minor;
+    unsigned line;
+    const char *function, *file, *description;
+} ErrorEntry;
+
 /* driver.pxi binds the functions. */
 static struct {
     void *(*H5FDopen)(const char *name, unsigned flags, Id access, Address most_address);
@@ -65,7 +71,7 @@ static struct {
     Id (*H5FDregister)(const DriverClass *driver);
     const void *(*H5Pget_driver_info)(Id access);
     int (*H5Pset_driver)(Id access, Id driver, const void *settings);
-    ptrdiff_t (*H5Eget_num)(Id stack);
+    int (*H5Ewalk2)(Id stack, int direction, int (*visit)(unsigned, const ErrorEntry *, void *), void *argument);
     int (*H5Epush2)(Id stack, const char *file, const char *function, unsigned line, Id library, Id major, Id minor,
                     const char *format, ...);
     Id *H5E_ERR_CLS_g, *H5E_IO_g, *H5E_WRITEERROR_g;
@@ -82,6 +88,19 @@ static int report(const char *action, int error) {
     hdf5.H5Epush2(0, "h5fast", action, 0, *hdf5.H5E_ERR_CLS_g, *hdf5.H5E_IO_g, *hdf5.H5E_WRITEERROR_g,
                   "file %s failed: errno = %d, error message = '%s'", action, error, strerror(error));
     return -1;
+}
+
+/* Older releases look up a filter's name as they write a dataset's header. If the filter is not installed they go on, and
+ * leave H5Z_find's error behind. Where that is a real failure, its callers add errors of their own. */
+static int note_real_error(unsigned depth, const ErrorEntry *entry, void *found) {
+    *(bool *)found |= !entry->function || strcmp(entry->function, "H5Z_find");
+    return (void)depth, 0;
+}
+
+/* Whether a step of the present call of HDF5 has failed. */
+static bool has_step_failed(void) {
+    bool found = false;
+    return hdf5.H5Ewalk2(0, 0, note_real_error, &found) < 0 || found;
 }
 
 static int descriptor_of(const void *sec2_file) {

@@ -130,6 +130,8 @@ cdef class DatasetMethods:
     def _read(self, args, new_dtype=None):
         """Read a slice from the HDF5 dataset, as h5py does."""
         cdef tuple index
+        if ASTYPE_IS_A_CONTEXT and new_dtype is None:
+            new_dtype = self._local.astype
         if masters_in_use:
             if self.virtual is None:
                 self.virtual = self._id.valid and self.is_virtual
