@@ -87,6 +87,23 @@ def named_parts(value: Any) -> dict[str, Any] | None:
     return dict(zip(names, parts, strict=True))
 
 
+def refuse_described_index(frame: Any, wanted: Container[str]) -> None:
+    """Raise if an Arrow table was made from a DataFrame whose index is `wanted`, but does not hold its values.
+
+    Of a RangeIndex, Arrow keeps only the start, stop and step. They stay as they are when the table is sliced or
+    sorted, so the values cannot be worked out from them.
+    """
+    if _library(frame) != "pyarrow" or not is_frame(frame):
+        return
+    for index in (frame.schema.pandas_metadata or {}).get("index_columns", ()):
+        name = index["name"] if isinstance(index, dict) else None  # an index that is stored has a str here
+        if isinstance(name, str) and name in wanted and name not in frame.schema.names:
+            raise ValueError(
+                f"the Arrow table does not hold the values of its DataFrame's index {name!r}; "
+                "make it with from_pandas(frame, preserve_index=True), or pass the DataFrame"
+            )
+
+
 def with_labels(frame: Any, wanted: Container[str]) -> Any:
     """A DataFrame or xarray's Dataset, with those of its index levels or coordinates that are `wanted` as columns."""
     if _is_pandas(frame, "DataFrame"):

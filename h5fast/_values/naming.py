@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from h5fast._values.frames import with_labels
+from h5fast._values.frames import refuse_described_index, with_labels
 from h5fast._values.refusals import SHORT
 from h5fast._values.wrappers import as_mapping, field_names
 
@@ -35,6 +35,7 @@ def _is_named_tuple(value: Any) -> bool:
 
 
 def _named(value: Any, wanted: Container[str] = ()) -> Any:
+    refuse_described_index(value, wanted)
     return value._asdict() if _is_named_tuple(value) else with_labels(as_mapping(value), wanted)
 
 

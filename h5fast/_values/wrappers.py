@@ -20,6 +20,7 @@ from h5fast._values.frames import (
     is_null,
     is_pandas_gap,
     named_parts,
+    refuse_described_index,
     scalar_value,
 )
 from h5fast._values.nulls import has_nulls, with_nulls_for
@@ -166,6 +167,7 @@ def _from_columnar(value: Any, rule: Rule, strict: bool, where: str) -> Any:
     """A column or a frame of pandas, Arrow or polars. A frame gives records by name, or else rows of values."""
     element = rule.item or rule
     if element.kind == "record" and (parts := named_parts(value)) is not None:
+        refuse_described_index(value, element.fields)
         return with_nulls_for(rule, {name: column_values(part, True) for name, part in parts.items()}, where)
     if strict:
         _refuse_quantity(value, where)

@@ -186,6 +186,25 @@ def test_the_index_of_a_frame_fills_the_columns_that_it_names(path, file):
     assert records[()].tolist() == [(BIG, 5, 0.5), (2, 6, 1.5)]
 
 
+@pytest.mark.parametrize("batched", [False, True])
+def test_an_index_that_arrow_only_describes_is_refused_and_never_stored_as_gaps(path, file, batched):
+    frame = pd.DataFrame({"level": [0.5, 1.5]}, index=pd.RangeIndex(10, 14, 2, name="id"))
+    convert = (pa.RecordBatch if batched else pa.Table).from_pandas
+    described, stored = convert(frame), convert(frame, preserve_index=True)
+    records = h5fast.create_dataset(file, "x", (), [("id", "i8"), ("level", "f8")], missing=(-1, -1), strict=False)
+    columns = {"id": Column((), "i8", missing=-1), "level": Column()}
+    with h5fast.Recorder(path.with_name("frames.h5"), {"t": columns, "other": {"level": Column()}}) as run:
+        for extend in (run["t"].extend, lambda rows: run["t"].extend(iter([rows])), records.extend):
+            with pytest.raises(ValueError, match=r"index 'id'.*preserve_index=True"):
+                extend(described)
+            extend(stored)
+        run["other"].extend(described)  # which has no column for the index
+    (rows,) = h5fast.follow(path.with_name("frames.h5"), "t")
+    assert (rows["id"].tolist(), rows["level"].tolist()) == ([10, 12] * 2, [0.5, 1.5] * 2)
+    assert next(iter(h5fast.follow(path.with_name("frames.h5"), "other")))["level"].tolist() == [0.5, 1.5]
+    assert records[()].tolist() == [(10, 0.5), (12, 1.5)]
+
+
 def test_the_nulls_of_a_struct_reach_the_fields_of_a_record(file):
     dataset = h5fast.create_dataset(file, "x", (), [("a", "i8"), ("b", "f4")], missing=(-1, -2))
     rows = pa.array([{"a": BIG, "b": None}, None])
