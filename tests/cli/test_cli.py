@@ -68,7 +68,11 @@ def test_input_that_ends_inside_a_row(path):
 def test_a_signal_closes_cleanly_and_a_terminal_shows_the_rate(path, name):
     number, (screen, terminal) = getattr(signal, name), os.openpty()
     with subprocess.Popen(
-        [*COMMAND, "record", path, *FRAMES], stdin=subprocess.PIPE, stderr=terminal, bufsize=0
+        [*COMMAND, "record", path, *FRAMES],
+        stdin=subprocess.PIPE,
+        stderr=terminal,
+        bufsize=0,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # the tests may run under nohup, which is inherited
     ) as run:
         run.stdin.write(frames(5)[:2].tobytes())
         eventually(lambda: b"2 rows, " in os.read(screen, 1000))
