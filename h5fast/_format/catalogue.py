@@ -31,6 +31,10 @@ PAGE_BYTES = 4000  # of the attributes that continue the first
 
 
 class FormatError(ValueError):
+    """The catalogue cannot be read: it is damaged, or from a later release."""
+
+
+class LaterFormatError(FormatError):
     """The file is from a later release."""
 
 
@@ -257,7 +261,7 @@ def load_catalogue(file: h5py.File) -> Catalogue | None:
             raise FormatError(f"{file.filename}: its catalogue of streams, {LOG!r}, is damaged") from None
         return None
     if version not in range(1, FORMAT + 1):
-        raise FormatError(f"{file.filename} is in h5fast's format {version}, and this release reads 1 to {FORMAT}")
+        raise LaterFormatError(f"{file.filename} is in h5fast's format {version}, and this release reads 1 to {FORMAT}")
     if version == FORMAT and head.get("kind") == "master" and not is_master:  # the attribute is another file's
         return None
     pages = list(attributes.values())[1:]

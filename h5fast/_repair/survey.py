@@ -9,7 +9,7 @@ import h5py
 from h5py import h5l, h5z
 
 from h5fast._description import filters_of
-from h5fast._format.catalogue import Catalogue, FormatError, read_catalogue
+from h5fast._format.catalogue import Catalogue, LaterFormatError, read_catalogue
 from h5fast._format.file_space import round_end, stop_keeping_free_space
 from h5fast._format.header import Growing
 from h5fast._format.journal import apply_page_journal
@@ -45,7 +45,7 @@ def survey(fd: int, path: str) -> Survey:
         return _survey(plan, path)
     except Damage as damage:
         raise damaged(path, damage) from None
-    except FormatError:
+    except LaterFormatError:
         raise
     except (
         OSError,

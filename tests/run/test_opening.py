@@ -176,3 +176,12 @@ def test_a_resume_refuses_columns_that_another_program_has_left_unequal(path):
     with pytest.raises(ValueError, match="stream 't': expected columns of equal length"):
         Recorder(path, streams, "a")
     assert snapshot(path.parent) == before
+
+
+def test_recover_refuses_a_damaged_catalogue_as_it_does_other_damage(path):
+    with h5py.File(path, "w") as file:
+        file.attrs["h5fast"] = json.dumps({"format": 3, "strexms": []})
+    before = path.read_bytes()
+    with pytest.raises(OSError, match=r"left as it is: .*catalogue of streams"):
+        h5fast.recover(path)
+    assert path.read_bytes() == before
