@@ -4,10 +4,13 @@ import h5py
 from h5py import h5f, h5p
 
 
-def access_list(libver: int = h5f.LIBVER_V110) -> h5p.PropFAID:
-    """How h5fast opens the files that it owns: in a format that HDF5 1.10 reads, or an older one."""
+def access_list(libver: int = h5f.LIBVER_V110, *, any_copy: bool = False) -> h5p.PropFAID:
+    """How h5fast opens the files that it owns: in a format that HDF5 1.10 reads, or an older one.
+
+    `any_copy` also lets in objects that are copied from a file in a newer format, which they keep.
+    """
     access = h5p.create(h5p.FILE_ACCESS)
-    access.set_libver_bounds(libver, h5f.LIBVER_V18 if libver == h5f.LIBVER_EARLIEST else libver)
+    access.set_libver_bounds(libver, h5f.LIBVER_LATEST if any_copy else max(libver, h5f.LIBVER_V18))
     if libver == h5f.LIBVER_V110:
         # A kill can tear a write only at a page boundary. This keeps a dataset's header within a page, as a rule.
         access.set_alignment(200, 512)

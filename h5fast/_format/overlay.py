@@ -21,9 +21,9 @@ from h5fast._h5py import phil
 class Overlay(Pages):
     """Changes in memory, over the descriptor `fd` or over nothing."""
 
-    def open(self, name: str, mode: str, libver: int = h5f.LIBVER_V110) -> h5py.File:
+    def open(self, name: str, mode: str, libver: int = h5f.LIBVER_V110, *, any_copy: bool = False) -> h5py.File:
         """Open as HDF5, with `mode` "r", "r+" or "w". Links to other files are looked for from the folder of `name`."""
-        with phil, closing(access_list(libver)) as access:
+        with phil, closing(access_list(libver, any_copy=any_copy)) as access:
             self.select(access)
             if mode == "w":
                 creation = h5p.create(h5p.FILE_CREATE)

@@ -52,7 +52,7 @@ def master_image(
         _map(creation, space, 0, name, space)
         return h5py.Dataset(h5d.create(master.id, None, model[name].id.get_type().copy(), space, dcpl=creation))
 
-    with overlay.open(path, "w") as master:
+    with overlay.open(path, "w", any_copy=True) as master:
         copy_tree(model, master, [*relayed, *joined], make, folder)
         # nexusformat fails on the groups within a linked file. It takes this for a link, and so does not look inside.
         master.create_group(PARTS).attrs["target"] = np.bytes_(master.create_group(f"{OWN_GROUP}/empty").name)

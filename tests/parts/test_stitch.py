@@ -19,6 +19,17 @@ def parts_of(folder, *rows, **options):
     return paths
 
 
+def test_metadata_in_the_newest_format_is_copied(tmp_path):
+    parts, mask = [tmp_path / "a.h5", tmp_path / "b.h5"], np.arange(12).reshape(3, 4)
+    for number, part in enumerate(parts):
+        with h5py.File(part, "w", libver="latest") as file:
+            file.create_dataset("x", data=[number], dtype="i8", maxshape=(None,))
+            file.create_dataset("mask", data=mask, compression="gzip")
+    stitch(tmp_path / "all.h5", parts)
+    same(read(tmp_path / "all.h5", "mask"), mask)
+    assert read(tmp_path / "all.h5").tolist() == [0, 1]
+
+
 def test_end_to_end_from_another_folder(tmp_path):
     for name in ("before/parts", "before/all"):
         (tmp_path / name).mkdir(parents=True)
