@@ -13,9 +13,11 @@ from h5py import h5a, h5l, h5s, h5t, h5z
 from h5fast._cli.contents import Contents, Problem, Problems, contents_of, objects
 from h5fast._cli.crashes import decoding, now_reading
 from h5fast._cli.terminal import ERRORS, StatusLine, error_text, size_text
+from h5fast._core import misplaces_chunks
 from h5fast._description import filters_of
 from h5fast._format.catalogue import Catalogue, read_catalogue
 from h5fast._format.entry import join
+from h5fast._h5py import phil
 from h5fast._os.files import resolve
 from h5fast._read.blocks import Region, blocks, tiles
 from h5fast._read.reader import Reader
@@ -170,8 +172,10 @@ def _stored_blocks(dataset: h5py.Dataset) -> Iterator[Region]:
     sizes = list(zip(dataset.shape, dataset.chunks, strict=True)) if dataset.chunks else []
     places = math.prod(-(-size // step) for size, step in sizes)
     stored = dataset.id.get_num_chunks() if 0 < len(sizes) < MOST_AXES else places
+    with phil:
+        can_be_listed = bool(sizes) and not misplaces_chunks(dataset.id.id)
     # HDF5 takes linear time to find a chunk by its number, so that pays only where few places have one.
-    if 2 * stored > places or stored**2 > 100 * places:
+    if not can_be_listed or 2 * stored > places or stored**2 > 100 * places:
         yield from blocks(dataset)
         return
     for number in range(stored):

@@ -175,6 +175,17 @@ def test_verify_reads_any_sound_file(file, path, tmp_path):
     assert report["datasets"]["three bytes"]["bytes"] == 6
 
 
+@pytest.mark.parametrize("libver", [None, "latest"])
+def test_verify_finds_the_few_chunks_of_a_dataset_that_grows_along_a_later_axis(path, libver):
+    with h5py.File(path, "w", libver=libver) as file:
+        sparse = file.create_dataset("x", (5, 9000), "S8", chunks=(2, 4), maxshape=(5, None), fletcher32=True)
+        sparse[0, 33], sparse[4, 8000] = b"first", b"the last"
+    assert info(path, "--verify")["problems"] == []
+    path.write_bytes(path.read_bytes().replace(b"the last", b"THE LAST"))
+    ((_, name, problem),) = problems(path, "--verify")
+    assert name == "x" and "to 4 cannot be read" in problem
+
+
 def test_verify_checks_the_index_of_a_ragged_column(path):
     record(path, ["ab", "cd", "ef"], streams={"x": Column((), str)})
     with h5py.File(path, "r+") as file:

@@ -182,3 +182,20 @@ def test_a_copy_has_what_a_held_dataset_has_cached(file, tmp_path, layout, count
         other.copy(file["g"], "g")
     file.copy("g", "h")
     assert file["h/x"][()].tolist() == read(tmp_path / "other.h5", "g/x").tolist() == list(range(1, count + 1))
+
+
+@pytest.mark.parametrize("libver", [None, "latest"])
+@pytest.mark.parametrize("maxshape", [(5, None), (None, 90), (None, None), (9, 200)])
+@pytest.mark.parametrize("options", [{}, {"compression": "gzip"}, {"driver": "sec2"}])
+def test_a_copy_is_exact_whichever_axis_may_grow(path, libver, maxshape, options):
+    """HDF5 garbles its copy of an open dataset that grows along a later axis, in the newer formats."""
+    values = np.arange(450).reshape(5, 90)
+    with h5fast.File(path, "w", libver=libver, driver=options.get("driver")) as file:
+        layout = {"chunks": (2, 4), "maxshape": maxshape, "compression": options.get("compression")}
+        file.create_dataset("x", values.shape, values.dtype, **layout)
+        for column in range(90):
+            file["x"][:, column] = values[:, column]
+            if column in (0, 1, 2, 40, 89):
+                file.copy("x", str(column))
+    for column in (0, 1, 2, 40, 89):
+        same(read(path, str(column)), values * (np.arange(90) <= column))

@@ -172,6 +172,8 @@ class Program:
                 odd = ODD_VALUES  # of which some crash h5py in a variable-length type
                 if dtype.hasobject:
                     odd = [[], [1.5], ["a"]] if dtype is ARRAYS else [b"ab", "", "é", np.str_("x"), ["a", "b"]]
+                elif not rows:  # h5py fills one element from beyond the end of an empty list
+                    odd = [each for each in odd if type(each) is not list or each]
                 self.attempt(find().__setitem__, index, dice.choice(odd))
             elif style == "direct" and not dtype.hasobject:
                 find().write_direct(np.asarray(value), dest_sel=index)
@@ -222,6 +224,9 @@ class Program:
 
     def copy_of(self, name):
         self.file.flush()  # H5Ocopy misses what HDF5 itself buffers for an open dataset
+        limits = self.plain[name].maxshape
+        if self.file.libver[0] != "earliest" and limits[0] is not None and limits.count(None) == 1:
+            return None  # HDF5 garbles the copy of such a one, since the program keeps it open
         with h5py.File("copy", "w", driver="core", backing_store=False) as other:
             other.copy(self.plain[name], "x")
             return other["x"][()]

@@ -30,6 +30,7 @@ cdef size_t epoch = 1
 cdef size_t looks = 0  # as `epoch`, but only a hint: it leaves out the looks that h5fast takes once, to get ready
 cdef list unwritten = []  # each `Backlog` that holds anything
 cdef list pools = []  # each `Pool` that holds anything
+cdef list held_until_a_look = []  # each `HeldDataset` that must not stay open past one
 cdef bint exiting = False
 cdef bint next_entry_is_ours = False
 cdef bint collects_garbage = False
@@ -44,7 +45,7 @@ cdef inline int catch_up() except -1:
     global epoch, looks
     epoch += 1
     looks += 1
-    return finish_put_off_work() if unwritten or pools or open_attributes else 0
+    return finish_put_off_work() if unwritten or pools or held_until_a_look or open_attributes else 0
 
 
 cdef int finish_put_off_work() except -1:
@@ -62,6 +63,8 @@ cdef int finish_put_off_work() except -1:
                 backlog.free_memory()
     while pools:
         (<Pool>pools.pop()).empty()
+    while held_until_a_look:
+        (<HeldDataset>held_until_a_look.pop()).let_go()
     return 0
 
 

@@ -112,6 +112,21 @@ cdef int read_extent(hid_t dataset, hsize_t* dims, hsize_t* limits) noexcept:
     return rank
 
 
+cpdef bint misplaces_chunks(hid_t dataset) except -1:
+    """Whether HDF5 gives the chunks of a chunked dataset wrong coordinates when it walks their index.
+
+    It does in an extensible array, the newer formats' index for one unlimited axis, unless that axis is the first.
+    Reads and writes are right. `get_chunk_info` is not, nor is H5Ocopy while the dataset is open and has cached chunks.
+    It needs h5py's lock.
+    """
+    cdef hsize_t dims[H5S_MAX_RANK]
+    cdef hsize_t limits[H5S_MAX_RANK]
+    cdef int index
+    if read_extent(dataset, dims, limits) < 0 or h5.H5Dget_chunk_index_type(dataset, &index) < 0:
+        raise_error(None)
+    return index == H5D_CHUNK_IDX_EARRAY and limits[0] != h5s.UNLIMITED
+
+
 cdef bint new_extent(size, axis, int rank, const hsize_t* dims, const hsize_t* limits, hsize_t* out) except -1:
     """Apply the arguments of `resize` to `dims`. False to leave them to h5py."""
     cdef int first = 0

@@ -138,14 +138,20 @@ cdef class HeldDataset:
 
         After a move, the name can be a new link to the dataset, whose id goes by the path that it moved to.
         """
-        return identify(group, name) == self.identity and path_of(self.id.id) == self.path
+        return self.id is not None and identify(group, name) == self.identity and path_of(self.id.id) == self.path
+
+    cdef int let_go(self) except -1:
+        self.id, self.state = None, None
+        return 0
 
     cdef DatasetMethods hand_out(self, Origin origin):
+        cdef object id = self.id  # taken first: an allocation may run a finalizer whose look lets go of both
+        cdef DatasetState state = self.state
         cdef DatasetMethods dataset = new_dataset(0, False, origin)
-        if h5.H5Iinc_ref(self.id.id) > 0:
-            dataset.bare_id = self.id.id
-        dataset.state, dataset.writes = self.state, WRITES_TO_HOLD
-        if self.state.contiguous:
+        if h5.H5Iinc_ref(id.id) > 0:
+            dataset.bare_id = id.id
+        dataset.state, dataset.writes = state, WRITES_TO_HOLD
+        if state.contiguous:
             dataset.flusher = FlushOnRelease(dataset._id)
         return dataset
 
@@ -187,21 +193,27 @@ cdef class Origin:
     cdef int note_write(self, DatasetMethods dataset, DatasetState state) except -1:
         """Call it with the lock, after a write to a dataset that was found by name."""
         self.held_bytes += state.newly_cached()
-        if dataset.writes < WRITES_TO_HOLD:
+        if state.misplaces_chunks:  # a copy of it is right only once it is closed, and every copy begins with a look
+            held = self.held.get(dataset.lookup)
+            if is_crash_safe(state.commits) and (held is None or (<HeldDataset>held).id is None):
+                self.held_bytes += OPEN_DATASET_BYTES
+                self.hold(dataset, state)
+        elif dataset.writes < WRITES_TO_HOLD:
             dataset.writes += 1
             if dataset.lookup not in self.held:
                 self.held[dataset.lookup] = None
                 self.held_bytes += OPEN_DATASET_BYTES
             elif dataset.writes in (1, WRITES_TO_HOLD) and self.held[dataset.lookup] is None:
-                # Left open, a dataset must not show values that its filters have yet to round.
-                if state.writer.lossless and state.self_contained:
-                    self.hold(dataset, state)
+                self.hold(dataset, state)
         if self.held_bytes > MOST_HELD_BYTES:
             self.release()
         return 0
 
     cdef int hold(self, DatasetMethods dataset, DatasetState state) except -1:
         cdef HeldDataset held = HeldDataset()
+        # Left open, a dataset must not show values that its filters have yet to round.
+        if not state.writer.lossless or not state.self_contained:
+            return 0
         folder, name = dataset.lookup
         held.identity, held.state, held.path = state.identity, state, path_of(dataset._id.id)
         # If it has moved since it was looked up, it would go by another name than a new lookup's.
@@ -210,6 +222,8 @@ cdef class Origin:
             self.held[dataset.lookup], dataset.writes = held, WRITES_TO_HOLD
             if state.contiguous:
                 dataset.flusher = FlushOnRelease(dataset._id)
+            if state.misplaces_chunks:
+                held_until_a_look.append(held)
         return 0
 
     cpdef int release(self) except -1:

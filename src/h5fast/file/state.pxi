@@ -58,7 +58,7 @@ cdef class DatasetState:
     cdef HyperslabWriter writer
     cdef dict row_writers  # by strictness and axis
     cdef object number_dtype  # or None, if it holds anything but native numbers
-    cdef bint chunked, contiguous, filtered, self_contained, has_objects
+    cdef bint chunked, contiguous, filtered, self_contained, has_objects, misplaces_chunks
     cdef Commits commits  # of its file, or None
     cdef hsize_t chunk[H5S_MAX_RANK]
     cdef Py_ssize_t item_bytes
@@ -97,6 +97,7 @@ cdef class DatasetState:
             self.self_contained = layout != H5D_VIRTUAL and not h5.H5Pget_external_count(creation)
             if self.chunked:
                 h5.H5Pget_chunk(creation, H5S_MAX_RANK, self.chunk)
+                self.misplaces_chunks = self.rank > 1 and misplaces_chunks(self.number)
             self.item_bytes, self.number_dtype = h5.H5Tget_size(stored), number_dtype(stored)
         finally:
             h5.H5Tclose(stored)

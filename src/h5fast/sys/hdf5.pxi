@@ -20,6 +20,7 @@ cdef int bind(void* slot, str name) except -1:
 
 
 bind(&h5.H5Dflush, "H5Dflush")
+bind(&h5.H5Dget_chunk_index_type, "H5Dget_chunk_index_type")
 bind(&h5.H5Dget_chunk_storage_size, "H5Dget_chunk_storage_size")
 bind(&h5.H5Dget_space, "H5Dget_space")
 bind(&h5.H5Dset_extent, "H5Dset_extent")

@@ -17,6 +17,7 @@ cdef enum:
     H5D_CONTIGUOUS = 1
     H5D_CHUNKED = 2
     H5D_VIRTUAL = 3
+    H5D_CHUNK_IDX_EARRAY = 4
     H5F_ACC_RDWR = 1
     H5I_GROUP = 2
     H5I_DATASET = 5
@@ -50,6 +51,7 @@ ctypedef struct H5Z_class2_t:
 
 ctypedef struct Functions:
     herr_t (*H5Dflush)(hid_t) noexcept nogil
+    herr_t (*H5Dget_chunk_index_type)(hid_t, int*) noexcept nogil
     herr_t (*H5Dget_chunk_storage_size)(hid_t, const hsize_t*, hsize_t*) noexcept nogil
     hid_t (*H5Dget_space)(hid_t) noexcept nogil
     herr_t (*H5Dset_extent)(hid_t, const hsize_t*) noexcept nogil
