@@ -76,9 +76,11 @@ def test_plugin_filters_run_while_another_thread_has_h5pys_lock(file, name):
     options = getattr(pytest.importorskip("hdf5plugin"), name)()
     rows = frames(4, (512, 512)).repeat(50 if WINDOWS and name != "BZip2" else 1, 1)  # its clocks tick slowly
     dataset = h5fast.create_dataset(file, "x", rows.shape[1:], "u2", chunk_rows=1, **options)
-    start = time.thread_time()
-    file.create_dataset("plain", data=rows, chunks=dataset.chunks, **options).flush()
-    cost = time.thread_time() - start
+    cost = float("inf")
+    for _ in range(3):  # the least, as one may include a collection of garbage or the plugin's start
+        start = time.thread_time()
+        file.create_dataset(None, data=rows, chunks=dataset.chunks, **options).flush()
+        cost = min(cost, time.thread_time() - start)
 
     def worker_seconds():
         workers = [thread for thread in threading.enumerate() if thread.name == "h5fast"]
