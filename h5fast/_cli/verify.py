@@ -171,11 +171,11 @@ def _stored_blocks(dataset: h5py.Dataset) -> Iterator[Region]:
         return
     sizes = list(zip(dataset.shape, dataset.chunks, strict=True)) if dataset.chunks else []
     places = math.prod(-(-size // step) for size, step in sizes)
-    stored = dataset.id.get_num_chunks() if 0 < len(sizes) < MOST_AXES else places
     with phil:
-        can_be_listed = bool(sizes) and not misplaces_chunks(dataset.id.id)
+        can_be_listed = 0 < len(sizes) < MOST_AXES and not misplaces_chunks(dataset.id.id)
+    stored = dataset.id.get_num_chunks() if can_be_listed else places
     # HDF5 takes linear time to find a chunk by its number, so that pays only where few places have one.
-    if not can_be_listed or 2 * stored > places or stored**2 > 100 * places:
+    if 2 * stored > places or stored**2 > 100 * places:
         yield from blocks(dataset)
         return
     for number in range(stored):
