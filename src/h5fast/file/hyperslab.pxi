@@ -122,9 +122,13 @@ cpdef bint misplaces_chunks(hid_t dataset) except -1:
     cdef hsize_t dims[H5S_MAX_RANK]
     cdef hsize_t limits[H5S_MAX_RANK]
     cdef int index
-    if read_extent(dataset, dims, limits) < 0 or h5.H5Dget_chunk_index_type(dataset, &index) < 0:
+    if h5.H5Dget_chunk_index_type(dataset, &index) < 0:
         raise_error(None)
-    return index == H5D_CHUNK_IDX_EARRAY and limits[0] != h5s.UNLIMITED
+    if index != H5D_CHUNK_IDX_EARRAY:
+        return False
+    if read_extent(dataset, dims, limits) < 0:
+        raise_error(None)
+    return limits[0] != h5s.UNLIMITED
 
 
 cdef bint new_extent(size, axis, int rank, const hsize_t* dims, const hsize_t* limits, hsize_t* out) except -1:

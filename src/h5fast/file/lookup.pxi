@@ -2,7 +2,8 @@
 #
 # Two things spare a loop the cost of `file[name]`. A *pool* keeps the objects that a lookup has made until the next
 # look, and hands one out again once the program has dropped it. A *held* dataset stays open past looks, with its chunk
-# cache and its state, and HDF5 is asked once in each epoch whether its name still leads to it.
+# cache and its state, and HDF5 is asked once in each epoch whether its name still leads to it. One whose chunks
+# HDF5 would misplace in a copy (see `misplaces_chunks`) is held only until the next look.
 
 cdef extern from "Python.h":
     Py_ssize_t Py_REFCNT(PyObject*)
@@ -210,10 +211,11 @@ cdef class Origin:
         return 0
 
     cdef int hold(self, DatasetMethods dataset, DatasetState state) except -1:
-        cdef HeldDataset held = HeldDataset()
+        cdef HeldDataset held
         # Left open, a dataset must not show values that its filters have yet to round.
         if not state.writer.lossless or not state.self_contained:
             return 0
+        held = HeldDataset()
         folder, name = dataset.lookup
         held.identity, held.state, held.path = state.identity, state, path_of(dataset._id.id)
         # If it has moved since it was looked up, it would go by another name than a new lookup's.
